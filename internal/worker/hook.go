@@ -1,0 +1,93 @@
+// Package worker gives DoFns what Beam's Go SDK does not: word that a bundle
+// has failed or been committed, and a close when their worker ends.
+//
+// It is the only package that touches Beam's harness hooks. They are needed
+// because, as of Beam 2.78, BundleFinalization.RegisterCallback silently fires
+// only for a plan's first bundle, a DoFn never hears that its bundle failed,
+// and Teardown is never called.
+package worker
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/hooks"
+	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
+)
+
+const hookName = "beampubsub"
+
+func init() {
+	hooks.RegisterHook(hookName, func([]string) hooks.Hook {
+		return hooks.Hook{Init: onInit, Req: onRequest, Resp: onResponse}
+	})
+	if err := hooks.EnableHook(hookName); err != nil {
+		panic(err)
+	}
+}
+
+var prepare sync.Once
+
+// PrepareHooks must run before a harness is started in a process that has not
+// submitted a job through Beam, since the harness reads its hooks from the
+// pipeline options.
+func PrepareHooks() { prepare.Do(hooks.SerializeHooksToOptions) }
+
+type (
+	workerKey     struct{}
+	bundleKey     struct{}
+	finalizingKey struct{}
+)
+
+// finalizing marks a FinalizeBundle request that was hidden from the harness.
+type finalizing struct{}
+
+// The hooks below run under one process-wide lock, and must never block.
+
+func onInit(ctx context.Context) (context.Context, error) {
+	w := jobOf(ctx).newWorker()
+	context.AfterFunc(ctx, w.close)
+	return context.WithValue(ctx, workerKey{}, w), nil
+}
+
+func onRequest(ctx context.Context, req *fnpb.InstructionRequest) (context.Context, error) {
+	w, ok := ctx.Value(workerKey{}).(*worker)
+	if !ok {
+		return ctx, nil
+	}
+	if req.GetProcessBundle() != nil {
+		// Prism is known by the way it names its instructions.
+		b := w.bundles.begin(strings.HasPrefix(req.GetInstructionId(), "inst-"))
+		b.worker = w
+		return context.WithValue(ctx, bundleKey{}, b), nil
+	}
+	if finalize := req.GetFinalizeBundle(); finalize != nil {
+		if harnessWaits := w.bundles.finalize(finalize.GetInstructionId()); !harnessWaits {
+			// The harness would log an error for a bundle that it has no
+			// record of, so it gets a request that does nothing.
+			req.Request = &fnpb.InstructionRequest_Register{Register: &fnpb.RegisterRequest{}}
+			return context.WithValue(ctx, finalizingKey{}, finalizing{}), nil
+		}
+	}
+	return ctx, nil
+}
+
+func onResponse(ctx context.Context, req *fnpb.InstructionRequest, resp *fnpb.InstructionResponse) error {
+	if _, ok := ctx.Value(finalizingKey{}).(finalizing); ok {
+		resp.Response = &fnpb.InstructionResponse_FinalizeBundle{FinalizeBundle: &fnpb.FinalizeBundleResponse{}}
+		return nil
+	}
+	b, ok := ctx.Value(bundleKey{}).(*Bundle)
+	if !ok {
+		return nil
+	}
+	done := resp.GetProcessBundle()
+	// A bundle cut short by the end of its worker reports success.
+	if done == nil || resp.GetError() != "" || ctx.Err() != nil {
+		b.worker.bundles.fail(b)
+		return nil
+	}
+	done.RequiresFinalization = b.worker.bundles.succeed(b, req.GetInstructionId(), done.RequiresFinalization)
+	return nil
+}

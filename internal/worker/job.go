@@ -1,0 +1,139 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/beampubsub/beampubsub/shutdown"
+)
+
+// DefaultBudget leaves a third of Kubernetes' default grace period to spare.
+const DefaultBudget = 20 * time.Second
+
+// Job is the handle on the workers that are started with its context: one
+// attempt of a pipeline, or everything that a worker pool runs.
+//
+// A stop's budget is spent in order. Bundles in flight may take 70% of it,
+// publishers may go on to 80%, and the rest is kept for the subscribers' acks
+// and nacks.
+type Job struct {
+	budget     time.Duration
+	supervised bool
+	draining   chan struct{}
+	progressed atomic.Bool
+
+	mu        sync.Mutex
+	deadline  time.Time // of the stop, once one has begun
+	workers   map[*worker]struct{}
+	abandoned error // of the latest worker that abandoned a close
+}
+
+type jobKey struct{}
+
+// NewJob returns a job whose every stop takes at most budget.
+func NewJob(budget time.Duration) *Job {
+	return &Job{budget: budget, supervised: true, draining: make(chan struct{}), workers: map[*worker]struct{}{}}
+}
+
+// Attach returns a context under which every harness belongs to j.
+func (j *Job) Attach(ctx context.Context) context.Context {
+	return context.WithValue(ctx, jobKey{}, j)
+}
+
+func jobOf(ctx context.Context) *Job {
+	if j, ok := ctx.Value(jobKey{}).(*Job); ok {
+		return j
+	}
+	j := NewJob(DefaultBudget)
+	j.supervised = false
+	return j
+}
+
+// Budget returns the time that a stop may take.
+func (j *Job) Budget() time.Duration { return j.budget }
+
+// Supervised is false for a job that Beam started, whose graph nobody checked.
+func (j *Job) Supervised() bool { return j.supervised }
+
+// Progressed reports whether any bundle called [Bundle.Progress].
+func (j *Job) Progressed() bool { return j.progressed.Load() }
+
+// Drain starts the stop's budget and tells sources to stop reading. It returns
+// the time at which to give up waiting for the job and call Close, and the time
+// at which the budget ends.
+func (j *Job) Drain() (giveUp, deadline time.Time) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.deadline.IsZero() {
+		j.deadline = time.Now().Add(j.budget)
+		close(j.draining)
+	}
+	return j.deadline.Add(-j.budget * 3 / 10), j.deadline
+}
+
+func (j *Job) subscribersShare() time.Duration { return j.budget / 5 }
+
+// Close closes the clients of every worker, within what Drain left of the
+// budget, or within a whole budget without Drain. It returns the closes that
+// were abandoned, now or when a worker ended earlier.
+func (j *Job) Close() error {
+	j.mu.Lock()
+	workers := slices.Collect(maps.Keys(j.workers))
+	j.mu.Unlock()
+	var closing sync.WaitGroup
+	for _, w := range workers {
+		closing.Go(w.close)
+	}
+	closing.Wait()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.abandoned
+}
+
+func (j *Job) closeDeadline() time.Time {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.deadline.IsZero() {
+		return time.Now().Add(j.budget)
+	}
+	return j.deadline
+}
+
+func (j *Job) newWorker() *worker {
+	w := &worker{job: j, clients: map[string]func() (Client, error){}}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.workers[w] = struct{}{}
+	return w
+}
+
+// forget drops a closed worker. Of its errors only overruns are kept: the
+// others have been counted as unreported, and so must stay that.
+func (j *Job) forget(w *worker, closeErr error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	delete(j.workers, w)
+	if overruns := Overruns(closeErr); overruns != nil {
+		j.abandoned = overruns
+	}
+}
+
+// Overruns returns the abandoned closes among the joined errors of err.
+func Overruns(err error) error {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		var overruns []error
+		for _, e := range joined.Unwrap() {
+			overruns = append(overruns, Overruns(e))
+		}
+		return errors.Join(overruns...)
+	}
+	if errors.Is(err, shutdown.ErrAbandoned) {
+		return err
+	}
+	return nil
+}

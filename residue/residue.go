@@ -1,0 +1,155 @@
+// Package residue counts what stops leave behind: closes that were abandoned,
+// and failures that nobody was left to receive.
+//
+// The counts belong to the process, since only the next attempt of a task can
+// report what the last one left. A new process starts at zero whatever its
+// predecessor left, so zero does not mean clean.
+package residue
+
+import (
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/beampubsub/beampubsub/shutdown"
+)
+
+// Owner is the kind of client that left residue. Each has its own counters.
+type Owner string
+
+// The owners.
+const (
+	Publisher           Owner = "publisher"
+	DeadLetterPublisher Owner = "dead_letter_publisher"
+	Subscriber          Owner = "subscriber"
+)
+
+// Kind tells an overrun, which is a tuning signal, from an unreported failure,
+// which is an incident.
+type Kind string
+
+// The kinds of residue.
+const (
+	ShutdownAbandoned Kind = "shutdowns_abandoned"
+	FailureUnreported Kind = "failures_unreported"
+)
+
+// Count is one of the six counters.
+type Count struct {
+	Owner Owner
+	Kind  Kind
+	Value uint64
+}
+
+// Metric returns the counter's Prometheus name.
+func (c Count) Metric() string {
+	return "beampubsub_" + string(c.Owner) + "_" + string(c.Kind) + "_total"
+}
+
+// Incident is one increment of a counter.
+type Incident struct {
+	Owner    Owner     `json:"owner"`
+	Kind     Kind      `json:"kind"`
+	Resource string    `json:"resource"`
+	Time     time.Time `json:"time"`
+	Error    string    `json:"error"`
+	// Ended is false while an abandoned close is still running.
+	Ended bool `json:"ended"`
+
+	ended <-chan struct{}
+}
+
+const keptIncidents = 100
+
+type counter struct {
+	owner Owner
+	kind  Kind
+}
+
+var process struct {
+	sync.Mutex
+	counts    map[counter]uint64
+	incidents []Incident
+	// running outlives incidents, so that the gauge stays true however many there are.
+	running []<-chan struct{}
+}
+
+// Watch makes c count as o's close of resource, and returns c. An overrun is
+// counted as abandoned. An error is counted as unreported, so c.Graceful must
+// return only failures that no one else has received.
+func (o Owner) Watch(resource string, c *shutdown.Closer) *shutdown.Closer {
+	c.OnAbandoned = func(err *shutdown.AbandonedError) {
+		record(Incident{Owner: o, Kind: ShutdownAbandoned, Resource: resource, Error: err.Error(), ended: err.Ended})
+		slog.Warn("a close overran its budget and was abandoned", "owner", string(o), "resource", resource, "waited", err.Waited.Round(time.Millisecond))
+	}
+	c.OnFailed = func(err error) {
+		record(Incident{Owner: o, Kind: FailureUnreported, Resource: resource, Error: err.Error()})
+		slog.Error("a failure was left with nobody to receive it", "owner", string(o), "resource", resource, "error", err.Error())
+	}
+	return c
+}
+
+func record(incident Incident) {
+	incident.Time = time.Now()
+	process.Lock()
+	defer process.Unlock()
+	if process.counts == nil {
+		process.counts = map[counter]uint64{}
+	}
+	process.counts[counter{incident.Owner, incident.Kind}]++
+	if len(process.incidents) == keptIncidents {
+		process.incidents = slices.Delete(process.incidents, 0, 1)
+	}
+	process.incidents = append(process.incidents, incident)
+	process.running = slices.DeleteFunc(append(process.running, incident.ended), hasEnded)
+}
+
+func hasEnded(ended <-chan struct{}) bool {
+	select {
+	case <-ended:
+		return true
+	default:
+		return ended == nil
+	}
+}
+
+// Snapshot returns the six counters, always in the same order.
+func Snapshot() []Count {
+	process.Lock()
+	defer process.Unlock()
+	counts := make([]Count, 0, 6)
+	for _, kind := range []Kind{ShutdownAbandoned, FailureUnreported} {
+		for _, owner := range []Owner{Publisher, DeadLetterPublisher, Subscriber} {
+			counts = append(counts, Count{owner, kind, process.counts[counter{owner, kind}]})
+		}
+	}
+	return counts
+}
+
+// Incidents returns the latest 100 incidents, newest first.
+func Incidents() []Incident {
+	process.Lock()
+	defer process.Unlock()
+	incidents := make([]Incident, 0, len(process.incidents))
+	for _, incident := range slices.Backward(process.incidents) {
+		incident.Ended = hasEnded(incident.ended)
+		incidents = append(incidents, incident)
+	}
+	return incidents
+}
+
+func stillRunning() int {
+	process.Lock()
+	defer process.Unlock()
+	process.running = slices.DeleteFunc(process.running, hasEnded)
+	return len(process.running)
+}
+
+// Reset forgets all residue. It is for tests: in a running process it would
+// hide what an earlier attempt left.
+func Reset() {
+	process.Lock()
+	defer process.Unlock()
+	process.counts, process.incidents, process.running = nil, nil, nil
+}
