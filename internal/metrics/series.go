@@ -1,0 +1,142 @@
+package metrics
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// A family is one metric under all of its label values.
+type family interface {
+	prometheus.Collector
+	Reset()
+}
+
+// families are the metrics of one table. byName does not change once newTable
+// has returned.
+type families struct {
+	subsystem, labelName string
+	byName               map[string]family
+}
+
+func (f *families) Describe(ch chan<- *prometheus.Desc) {
+	for _, member := range f.byName {
+		member.Describe(ch)
+	}
+}
+
+func (f *families) Collect(ch chan<- prometheus.Metric) {
+	for _, member := range f.byName {
+		member.Collect(ch)
+	}
+}
+
+// series makes the metrics of one label value.
+type series struct {
+	*families
+	label string
+}
+
+// declare returns the family of that name, which it creates on first use.
+func declare[F family](s series, name string, create func(fullName string) F) F {
+	if s.byName[name] == nil {
+		s.byName[name] = create(prometheus.BuildFQName(namespace, s.subsystem, name))
+	}
+	return s.byName[name].(F)
+}
+
+func (s series) counters(name, help string, moreLabels ...string) *prometheus.CounterVec {
+	return declare(s, name, func(name string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, append([]string{s.labelName}, moreLabels...))
+	})
+}
+
+func (s series) counter(name, help string) prometheus.Counter {
+	return s.counters(name, help).WithLabelValues(s.label)
+}
+
+func (s series) gauge(name, help string) prometheus.Gauge {
+	return declare(s, name, func(name string) *prometheus.GaugeVec {
+		return prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{s.labelName})
+	}).WithLabelValues(s.label)
+}
+
+func (s series) histogram(name, help string, buckets ...float64) prometheus.Histogram {
+	return declare(s, name, func(name string) *prometheus.HistogramVec {
+		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{s.labelName})
+	}).WithLabelValues(s.label).(prometheus.Histogram)
+}
+
+func (s series) age(name, help string) *Age {
+	f := declare(s, name, func(name string) *ageFamily {
+		return &ageFamily{desc: prometheus.NewDesc(name, help, []string{s.labelName}, nil)}
+	})
+	age := &Age{label: s.label, tracked: map[*func() time.Time]struct{}{}}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.ages = append(f.ages, age)
+	return age
+}
+
+// Age is a gauge of the time since the oldest of several instants. It is worked
+// out at each scrape, so it goes on rising while its owners are stuck.
+type Age struct {
+	label string
+
+	mu      sync.Mutex
+	tracked map[*func() time.Time]struct{}
+}
+
+// Track adds an instant until remove is called. The zero time stands for none.
+// The function is called from scrapes, with no lock of this package held.
+func (a *Age) Track(instant func() time.Time) (remove func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.tracked[&instant] = struct{}{}
+	return func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		delete(a.tracked, &instant)
+	}
+}
+
+// Value returns the age of the oldest instant, or zero if none is in the past.
+func (a *Age) Value() time.Duration {
+	a.mu.Lock()
+	tracked := slices.Collect(maps.Keys(a.tracked))
+	a.mu.Unlock()
+	var oldest time.Duration
+	for _, instant := range tracked {
+		if t := (*instant)(); !t.IsZero() {
+			oldest = max(oldest, time.Since(t))
+		}
+	}
+	return oldest
+}
+
+type ageFamily struct {
+	desc *prometheus.Desc
+
+	mu   sync.Mutex
+	ages []*Age
+}
+
+func (f *ageFamily) Reset() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.ages = nil
+}
+
+func (f *ageFamily) Describe(ch chan<- *prometheus.Desc) { ch <- f.desc }
+
+func (f *ageFamily) Collect(ch chan<- prometheus.Metric) {
+	f.mu.Lock()
+	ages := slices.Clone(f.ages)
+	f.mu.Unlock()
+	for _, age := range ages {
+		ch <- prometheus.MustNewConstMetric(f.desc, prometheus.GaugeValue, age.Value().Seconds(), age.label)
+	}
+}
