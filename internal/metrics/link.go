@@ -58,7 +58,7 @@ func NewLink(kind Kind, resource string, conn connector.Connection) *Link {
 // Up records that the service answered. It is cheap enough to call for each batch.
 func (l *Link) Up() {
 	if outage, ended := l.up(); ended {
-		slog.Info("Pub/Sub answers again", string(l.route.kind), l.route.resource, "outage", outage.Round(time.Millisecond))
+		slog.Info("the service answers again", string(l.route.kind), l.route.resource, "outage", outage.Round(time.Millisecond))
 	}
 }
 
@@ -83,7 +83,7 @@ func (l *Link) up() (outage time.Duration, ended bool) {
 // Down records that the service cannot be reached, and why, which must not be nil.
 func (l *Link) Down(err error) {
 	if l.down(err) {
-		slog.Warn("Cannot reach Pub/Sub", string(l.route.kind), l.route.resource, "error", err)
+		slog.Warn("cannot reach the service", string(l.route.kind), l.route.resource, "error", err)
 	}
 }
 

@@ -69,7 +69,7 @@ func TestAnOutageSpansRestartsAndIsLoggedOnce(t *testing.T) {
 	l.Up()
 	l.Up()
 	wantOutage(t, "recovered", nil)
-	if got := log.String(); strings.Count(got, "Cannot reach") != 1 || strings.Count(got, "answers again") != 1 {
+	if got := log.String(); strings.Count(got, "cannot reach") != 1 || strings.Count(got, "answers again") != 1 {
 		t.Errorf("want one line for each change of state, got:\n%s", got)
 	}
 }
