@@ -1,0 +1,54 @@
+package broker
+
+import (
+	"strings"
+
+	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+)
+
+// Method is the full gRPC name of a Pub/Sub call.
+type Method string
+
+// The methods that the broker implements.
+const (
+	AnyMethod Method = ""
+
+	Publish           Method = pb.Publisher_Publish_FullMethodName
+	StreamingPull     Method = pb.Subscriber_StreamingPull_FullMethodName
+	Pull              Method = pb.Subscriber_Pull_FullMethodName
+	Acknowledge       Method = pb.Subscriber_Acknowledge_FullMethodName
+	ModifyAckDeadline Method = pb.Subscriber_ModifyAckDeadline_FullMethodName
+	Seek              Method = pb.Subscriber_Seek_FullMethodName
+
+	CreateTopic        Method = pb.Publisher_CreateTopic_FullMethodName
+	GetTopic           Method = pb.Publisher_GetTopic_FullMethodName
+	ListTopics         Method = pb.Publisher_ListTopics_FullMethodName
+	DeleteTopic        Method = pb.Publisher_DeleteTopic_FullMethodName
+	CreateSubscription Method = pb.Subscriber_CreateSubscription_FullMethodName
+	GetSubscription    Method = pb.Subscriber_GetSubscription_FullMethodName
+	ListSubscriptions  Method = pb.Subscriber_ListSubscriptions_FullMethodName
+	DeleteSubscription Method = pb.Subscriber_DeleteSubscription_FullMethodName
+	CreateSnapshot     Method = pb.Subscriber_CreateSnapshot_FullMethodName
+	GetSnapshot        Method = pb.Subscriber_GetSnapshot_FullMethodName
+	DeleteSnapshot     Method = pb.Subscriber_DeleteSnapshot_FullMethodName
+)
+
+// administrative reports whether m needs more than the roles pubsub.publisher
+// and pubsub.subscriber.
+func (m Method) administrative() bool {
+	switch m {
+	case Publish, StreamingPull, Pull, Acknowledge, ModifyAckDeadline, Seek:
+		return false
+	}
+	return true
+}
+
+// names reports whether pattern, which is a full name, a short name or empty
+// for all, stands for resource.
+func names(pattern, resource string) bool {
+	return pattern == "" || pattern == resource || pattern == shortName(resource)
+}
+
+func shortName(resource string) string {
+	return resource[strings.LastIndexByte(resource, '/')+1:]
+}
