@@ -1,0 +1,141 @@
+package subscriber
+
+import (
+	"context"
+	"crypto/rand"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc"
+)
+
+// stream is one StreamingPull call. It outlives the call as the account of the
+// leases that it brought. Its fields are guarded by the subscriber's lock.
+type stream struct {
+	slot   *slot
+	ctx    context.Context
+	cancel context.CancelFunc
+	// ping and halfClose are for the goroutine that sends, which may block.
+	ping, halfClose chan struct{}
+
+	// held is the part of unsettled that is out of the client's flow control.
+	unsettled, held load
+
+	opened, retired time.Time
+	// heard is the last sign of life, and probed is when the unanswered probe was sent.
+	heard, probed time.Time
+	answered      bool
+	// gated is true while the slot is too full to read.
+	gated bool
+	// cause says why we cut the stream.
+	cause error
+}
+
+func newStream(sl *slot) *stream {
+	st := &stream{slot: sl, ping: make(chan struct{}, 1), halfClose: make(chan struct{}), opened: time.Now()}
+	st.ctx, st.cancel = context.WithCancel(sl.pull.alive)
+	st.heard = st.opened
+	st.probe(st.opened)
+	return st
+}
+
+// retire ends the stream with a half-close. Google's emulator goes on
+// delivering to a stream that is merely cancelled, and any server may have
+// messages on their way.
+func (st *stream) retire() {
+	if st.retired.IsZero() {
+		st.retired = time.Now()
+		close(st.halfClose)
+	}
+}
+
+// receive runs the call, and returns what ended it.
+func (st *stream) receive() error {
+	defer st.cancel()
+	sl, s := st.slot, st.slot.s
+	call, err := s.client.StreamingPull(st.ctx, grpc.ForceCodecV2(codec{}))
+	if err != nil {
+		return err
+	}
+	go st.send(call)
+	for {
+		var r response
+		if err := call.RecvMsg(&r); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		st.accept(&r)
+		if sl.overfull() {
+			st.gated = true
+			sl.awaitRoom(func() bool { return !sl.overfull() })
+			st.gated, st.heard, st.probed = false, time.Now(), time.Time{}
+		}
+		s.mu.Unlock()
+	}
+}
+
+// send leaves errors to receive, which is told the real one.
+func (st *stream) send(call pubsubpb.Subscriber_StreamingPullClient) {
+	err := call.Send(&pubsubpb.StreamingPullRequest{
+		Subscription:             st.slot.s.config.Subscription,
+		StreamAckDeadlineSeconds: int32(shortestLease / time.Second),
+		MaxOutstandingMessages:   int64(st.slot.allowance.messages),
+		MaxOutstandingBytes:      int64(st.slot.allowance.bytes),
+		ClientId:                 st.clientID(),
+		ProtocolVersion:          1, // Asks that pings be answered.
+	})
+	for err == nil {
+		select {
+		case <-st.ping:
+			err = call.Send(&pubsubpb.StreamingPullRequest{})
+		case <-st.halfClose:
+			_ = call.CloseSend()
+			return
+		case <-st.ctx.Done():
+			return
+		}
+	}
+}
+
+// clientID lets the service carry an ordered subscription's state over to the
+// slot's next stream. A stream that replaces one full of held messages must not
+// inherit its state, so it takes a new ID.
+func (st *stream) clientID() string {
+	sl := st.slot
+	sl.s.mu.Lock()
+	defer sl.s.mu.Unlock()
+	if sl.clientID == "" || !sl.s.properties.ordered {
+		sl.clientID = rand.Text()
+	}
+	return sl.clientID
+}
+
+// accept leases a response's messages, and buffers them for the reader.
+func (st *stream) accept(r *response) {
+	sl, s, now := st.slot, st.slot.s, time.Now()
+	if r.hasProperties {
+		s.properties = r.properties
+	}
+	st.hear(now)
+	if len(r.messages) == 0 {
+		s.answersPings = true
+		return
+	}
+	l := &Lease{ackIDs: r.ackIDs, bytes: r.bytes, wire: r.wire, stream: st, received: now, extendAt: now.Add(receiptDelay)}
+	if s.properties.exactlyOnce {
+		l.extendAt = now
+	}
+	s.leases[l] = struct{}{}
+	st.unsettled.add(l.load())
+	sl.active.add(l.load())
+	s.quietSince = now
+	s.metrics.Received.Add(float64(len(l.ackIDs)))
+	s.metrics.HeldMessages.Add(float64(len(l.ackIDs)))
+	s.metrics.HeldBytes.Add(float64(l.bytes))
+	if s.pull != sl.pull {
+		sl.pull.unread = append(sl.pull.unread, l)
+		return
+	}
+	s.buffer = append(s.buffer, Batch{r.messages, l})
+	signal(s.config.Wake)
+}
