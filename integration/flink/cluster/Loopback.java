@@ -2,6 +2,7 @@ import java.lang.reflect.Field;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.Arrays;
+import org.apache.beam.runners.flink.FlinkJobServerDriver;
 
 /** Runs the main class named by its first argument, confined to loopback and to its parent's life. */
 public final class Loopback {
@@ -32,5 +33,12 @@ public final class Loopback {
     Class.forName(args[0])
         .getMethod("main", String[].class)
         .invoke(null, (Object) Arrays.copyOfRange(args, 1, args.length));
+  }
+}
+
+/** Beam's job server. Its own main class needs Google Cloud's libraries, to set one option. */
+final class JobServer {
+  public static void main(String[] args) {
+    FlinkJobServerDriver.fromParams(args).run();
   }
 }

@@ -70,7 +70,7 @@ func (c *cluster) start(ctx context.Context, fail context.CancelCauseFunc) error
 	})
 	c.processes.Go(func() {
 		fail(c.java(ctx, "jobserver", "127.0.0.1", nil,
-			"org.apache.beam.runners.flink.FlinkJobServerDriver",
+			"JobServer",
 			"--flink-master", fmt.Sprint("127.0.0.1:", c.restPort), "--flink-conf-dir", c.dir,
 			"--job-host", "127.0.0.1", "--job-port", strconv.Itoa(c.jobPort),
 			"--artifact-port", "0", "--expansion-port", "-1", "--artifacts-dir", filepath.Join(c.dir, "artifacts")))

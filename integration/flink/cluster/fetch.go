@@ -62,7 +62,7 @@ func fetch(ctx context.Context, cache string) (lib string, err error) {
 	if err := os.MkdirAll(filepath.Join(partial, libFolder), 0o755); err != nil {
 		return "", err
 	}
-	for _, step := range []func(ctx context.Context, work, lib string) error{compileLauncher, fetchBeam, fetchFlink} {
+	for _, step := range []func(ctx context.Context, work, lib string) error{fetchBeam, compileLauncher, fetchFlink} {
 		if err := step(ctx, work, filepath.Join(partial, libFolder)); err != nil {
 			return "", err
 		}
@@ -77,7 +77,7 @@ func compileLauncher(ctx context.Context, work, lib string) error {
 	if err := write(filepath.Join(work, "Loopback.java"), launcher); err != nil {
 		return err
 	}
-	return tool(ctx, work, "javac", "--release", "11", "-d", lib, "Loopback.java")
+	return tool(ctx, work, "javac", "--release", "11", "-proc:none", "-classpath", filepath.Join(lib, "*"), "-d", lib, "Loopback.java")
 }
 
 // A jar is one line of jars.lock.
