@@ -12,6 +12,7 @@ import (
 type Bundle struct {
 	worker   *worker
 	onPrism  bool
+	task     string // the bundle descriptor, of which each Flink subtask has its own
 	onEnd    []func(succeeded bool)
 	onCommit []func()
 
@@ -49,7 +50,7 @@ func (b *Bundle) Doomed() bool { return b.onPrism && b.worker.bundles.failed.Loa
 func (b *Bundle) Progress() { b.worker.job.progressed.Store(true) }
 
 // Draining is closed when the job's sources must stop reading.
-func (b *Bundle) Draining() <-chan struct{} { return b.worker.job.draining }
+func (b *Bundle) Draining() <-chan struct{} { return b.worker.draining }
 
 // Job returns the job that the bundle belongs to.
 func (b *Bundle) Job() *Job { return b.worker.job }
@@ -59,8 +60,9 @@ func (b *Bundle) Job() *Job { return b.worker.job }
 type bundles struct {
 	clock       uint64
 	unfinalized map[string]*Bundle
-	// uncovered are finalized, but perhaps by a checkpoint that lacks their output.
-	uncovered []*Bundle
+	// uncovered are each task's bundles that were finalized, but perhaps by a
+	// checkpoint that lacks their output.
+	uncovered map[string][]*Bundle
 	failed    atomic.Bool
 }
 
@@ -69,8 +71,8 @@ func (t *bundles) tick() uint64 {
 	return t.clock
 }
 
-func (t *bundles) begin(onPrism bool) *Bundle {
-	return &Bundle{onPrism: onPrism, began: t.tick()}
+func (t *bundles) begin(onPrism bool, task string) *Bundle {
+	return &Bundle{onPrism: onPrism, task: task, began: t.tick()}
 }
 
 func (t *bundles) fail(b *Bundle) {
@@ -78,15 +80,21 @@ func (t *bundles) fail(b *Bundle) {
 	b.end(false)
 }
 
-// succeed reports whether the runner must finalize b.
-func (t *bundles) succeed(b *Bundle, id string, harnessWaits bool) bool {
+// succeed reports whether the runner must finalize b. A bundle that is
+// selfContained gave the runner nothing to keep, so no checkpoint can make it safer.
+func (t *bundles) succeed(b *Bundle, id string, harnessWaits, selfContained bool) bool {
 	b.end(true)
 	b.harnessWaits = harnessWaits
-	if !harnessWaits && len(b.onCommit) == 0 {
+	waiting := len(b.onCommit) > 0
+	if selfContained && !b.onPrism {
+		b.commit()
+	}
+	// Even then it is finalized, to show that earlier bundles are covered.
+	if !harnessWaits && !waiting {
 		return false
 	}
 	if t.unfinalized == nil {
-		t.unfinalized = map[string]*Bundle{}
+		t.unfinalized, t.uncovered = map[string]*Bundle{}, map[string][]*Bundle{}
 	}
 	t.unfinalized[id] = b
 	return true
@@ -98,7 +106,8 @@ func (t *bundles) succeed(b *Bundle, id string, harnessWaits bool) bool {
 // When a checkpoint completes, Flink finalizes every bundle that has ended,
 // even one that ended after the checkpoint's barrier. So except on Prism a
 // bundle is committed one checkpoint later: when a bundle that began after its
-// finalization is finalized in turn.
+// finalization is finalized in turn. That must be a bundle of the same task,
+// since each task hears of a checkpoint in its own time.
 func (t *bundles) finalize(id string) (harnessWaits bool) {
 	b, ok := t.unfinalized[id]
 	if !ok {
@@ -109,12 +118,12 @@ func (t *bundles) finalize(id string) (harnessWaits bool) {
 		b.commit()
 		return b.harnessWaits
 	}
-	covered := 0
-	for ; covered < len(t.uncovered) && t.uncovered[covered].finalized < b.began; covered++ {
-		t.uncovered[covered].commit()
+	earlier, covered := t.uncovered[b.task], 0
+	for ; covered < len(earlier) && earlier[covered].finalized < b.began; covered++ {
+		earlier[covered].commit()
 	}
 	b.finalized = t.tick()
-	t.uncovered = append(slices.Delete(t.uncovered, 0, covered), b)
+	t.uncovered[b.task] = append(slices.Delete(earlier, 0, covered), b)
 	return b.harnessWaits
 }
 
@@ -129,4 +138,5 @@ func (b *Bundle) commit() {
 	for _, f := range b.onCommit {
 		f()
 	}
+	b.onCommit = nil
 }

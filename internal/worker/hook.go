@@ -58,7 +58,7 @@ func onRequest(ctx context.Context, req *fnpb.InstructionRequest) (context.Conte
 	}
 	if req.GetProcessBundle() != nil {
 		// Prism is known by the way it names its instructions.
-		b := w.bundles.begin(strings.HasPrefix(req.GetInstructionId(), "inst-"))
+		b := w.bundles.begin(strings.HasPrefix(req.GetInstructionId(), "inst"), req.GetProcessBundle().GetProcessBundleDescriptorId())
 		b.worker = w
 		return context.WithValue(ctx, bundleKey{}, b), nil
 	}
@@ -83,11 +83,12 @@ func onResponse(ctx context.Context, req *fnpb.InstructionRequest, resp *fnpb.In
 		return nil
 	}
 	done := resp.GetProcessBundle()
+	selfContained := sentNothing(ctx, req.GetInstructionId())
 	// A bundle cut short by the end of its worker reports success.
 	if done == nil || resp.GetError() != "" || ctx.Err() != nil {
 		b.worker.bundles.fail(b)
 		return nil
 	}
-	done.RequiresFinalization = b.worker.bundles.succeed(b, req.GetInstructionId(), done.RequiresFinalization)
+	done.RequiresFinalization = b.worker.bundles.succeed(b, req.GetInstructionId(), done.RequiresFinalization, selfContained)
 	return nil
 }

@@ -24,7 +24,6 @@ const DefaultBudget = 20 * time.Second
 type Job struct {
 	budget     time.Duration
 	supervised bool
-	draining   chan struct{}
 	progressed atomic.Bool
 
 	mu        sync.Mutex
@@ -37,7 +36,7 @@ type jobKey struct{}
 
 // NewJob returns a job whose every stop takes at most budget.
 func NewJob(budget time.Duration) *Job {
-	return &Job{budget: budget, supervised: true, draining: make(chan struct{}), workers: map[*worker]struct{}{}}
+	return &Job{budget: budget, supervised: true, workers: map[*worker]struct{}{}}
 }
 
 // Attach returns a context under which every harness belongs to j.
@@ -71,7 +70,9 @@ func (j *Job) Drain() (giveUp, deadline time.Time) {
 	defer j.mu.Unlock()
 	if j.deadline.IsZero() {
 		j.deadline = time.Now().Add(j.budget)
-		close(j.draining)
+		for w := range j.workers {
+			w.drain()
+		}
 	}
 	return j.deadline.Add(-j.budget * 3 / 10), j.deadline
 }
@@ -105,9 +106,13 @@ func (j *Job) closeDeadline() time.Time {
 }
 
 func (j *Job) newWorker() *worker {
-	w := &worker{job: j, clients: map[string]func() (Client, error){}}
+	w := &worker{job: j, draining: make(chan struct{}), clients: map[string]func() (Client, error){}}
+	w.drain = sync.OnceFunc(func() { close(w.draining) })
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if !j.deadline.IsZero() {
+		w.drain()
+	}
 	j.workers[w] = struct{}{}
 	return w
 }

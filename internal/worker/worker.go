@@ -28,6 +28,9 @@ type worker struct {
 	job     *Job
 	bundles bundles
 
+	draining chan struct{}
+	drain    func()
+
 	closeOnce sync.Once
 
 	mu          sync.Mutex

@@ -1,0 +1,73 @@
+package worker
+
+import (
+	"context"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/io/rtrackers/offsetrange"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+)
+
+func init() {
+	register.Function3x0(eachSubtask)
+	register.Emitter1[[]byte]()
+	register.DoFn5x1[context.Context, *sdf.ManualWatermarkEstimator, *sdf.LockRTracker, []byte, func([]byte), sdf.ProcessContinuation](&awaitDrainFn{})
+}
+
+// EndOfTime is a watermark that only a finished source passes.
+var EndOfTime = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// DrainWithFlink adds a branch that closes [Bundle.Draining] on every worker
+// when Flink is told to drain the job.
+//
+// Flink does not tell a splittable DoFn to stop, and would wait for it for
+// ever. But it does resume every paused one at once, so the branch pauses in
+// each subtask for a century, and takes being woken as the sign.
+func DrainWithFlink(s beam.Scope) {
+	s = s.Scope("beampubsub.AwaitDrain")
+	beam.ParDo(s, &awaitDrainFn{}, beam.ParDo(s, eachSubtask, beam.Impulse(s)))
+}
+
+func eachSubtask(ctx context.Context, _ []byte, emit func([]byte)) {
+	for _, key := range ReaderKeys(ctx) {
+		emit(key)
+	}
+}
+
+// awaitDrainFn claims position 0 when the job starts and 1 when it drains.
+type awaitDrainFn struct{}
+
+func (*awaitDrainFn) CreateInitialRestriction([]byte) offsetrange.Restriction {
+	return offsetrange.Restriction{End: 2}
+}
+
+func (*awaitDrainFn) SplitRestriction(_ []byte, r offsetrange.Restriction) []offsetrange.Restriction {
+	return []offsetrange.Restriction{r}
+}
+
+func (*awaitDrainFn) RestrictionSize([]byte, offsetrange.Restriction) float64 { return 1 }
+
+func (*awaitDrainFn) CreateTracker(r offsetrange.Restriction) *sdf.LockRTracker {
+	return sdf.NewLockRTracker(offsetrange.NewTracker(r))
+}
+
+func (*awaitDrainFn) CreateWatermarkEstimator() *sdf.ManualWatermarkEstimator {
+	return &sdf.ManualWatermarkEstimator{State: EndOfTime}
+}
+
+// ProcessElement emits nothing, but Beam reports a watermark only for an output.
+func (*awaitDrainFn) ProcessElement(ctx context.Context, _ *sdf.ManualWatermarkEstimator, tracker *sdf.LockRTracker, _ []byte, _ func([]byte)) sdf.ProcessContinuation {
+	position := tracker.GetRestriction().(offsetrange.Restriction).Start
+	tracker.TryClaim(position)
+	switch b := BundleOf(ctx); {
+	case b == nil || b.onPrism:
+	case position == 0:
+		return sdf.ResumeProcessingIn(100 * 365 * 24 * time.Hour)
+	default:
+		b.worker.drain()
+	}
+	tracker.TryClaim(int64(2))
+	return sdf.StopProcessing()
+}

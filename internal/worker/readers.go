@@ -1,0 +1,45 @@
+package worker
+
+import (
+	"context"
+	"encoding/binary"
+	"math/bits"
+	"strconv"
+
+	"github.com/twmb/murmur3"
+)
+
+// MaxParallelism is Flink's limit.
+const MaxParallelism = 1 << 15
+
+type parallelismKey struct{}
+
+// WithParallelism returns the context for a harness of a job that Flink runs in n subtasks.
+func WithParallelism(ctx context.Context, n int) context.Context {
+	return context.WithValue(ctx, parallelismKey{}, min(n, MaxParallelism))
+}
+
+// ReaderKeys returns one element for each of the job's subtasks, and one in all
+// on Prism. Flink runs a splittable DoFn where its element's hash falls, so
+// arbitrary elements would leave a third of the subtasks with none.
+func ReaderKeys(ctx context.Context) [][]byte {
+	n, _ := ctx.Value(parallelismKey{}).(int)
+	keys := make([][]byte, max(n, 1))
+	for candidate, missing := 0, len(keys); missing > 0; candidate++ {
+		key := []byte(strconv.Itoa(candidate))
+		if i := subtaskOf(key, len(keys)); keys[i] == nil {
+			keys[i] = key
+			missing--
+		}
+	}
+	return keys
+}
+
+// subtaskOf follows Beam's FlinkKey and Flink's KeyGroupRangeAssignment. Should
+// they change, some readers would share a subtask, and nothing be lost.
+func subtaskOf(key []byte, parallelism int) int {
+	groups := min(max(1<<bits.Len(uint(parallelism+parallelism/2-1)), 128), MaxParallelism)
+	hashCode, _ := murmur3.Sum128(append(binary.AppendUvarint(nil, uint64(len(key))), key...))
+	spread := int64(int32(murmur3.Sum32(binary.LittleEndian.AppendUint32(nil, uint32(hashCode)))))
+	return int(max(spread, -spread)%int64(groups)) * parallelism / groups
+}
