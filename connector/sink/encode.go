@@ -1,0 +1,124 @@
+package sink
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/beampubsub/beampubsub/connector"
+)
+
+// EncodeJSON publishes each element as encoding/json writes it.
+func EncodeJSON() Option { return encodeAs(encoding{Option: jsonOption}) }
+
+// EncodeProto publishes each element, a [proto.Message], in protobuf's binary form.
+func EncodeProto() Option { return encodeAs(encoding{Option: protoOption}) }
+
+// Encode publishes the message that fn makes of each element. An error from fn
+// is that element's fault, and never retried; the message returned with it, if
+// any, goes into the [connector.Failure].
+//
+// Workers find fn by name, so it must be a top-level function, registered in an
+// init function with Beam's register.Function1x2.
+func Encode[T any](fn func(T) (connector.Message, error)) Option {
+	require(fn != nil, funcOption, "the function is nil")
+	name := reflectx.FunctionName(fn)
+	require(!closureName.MatchString(name), funcOption, "%s is a closure or a method value, which cannot travel to a worker: give a top-level function", name)
+	_, err := runtime.ResolveFunction(name, reflect.TypeOf(fn))
+	require(err == nil, funcOption, "workers cannot find %s: register it in an init function with register.Function1x2", name)
+	return encodeAs(encoding{Option: funcOption, Func: &beam.EncodedFunc{Fn: reflectx.MakeFunc(fn)}})
+}
+
+var closureName = regexp.MustCompile(`\.func\d+(\.\d+)*$|-fm$`)
+
+const (
+	jsonOption  = "EncodeJSON"
+	protoOption = "EncodeProto"
+	funcOption  = "Encode"
+)
+
+// encoding is how an element becomes a message. The zero value takes it as it is.
+type encoding struct {
+	Option string
+	Func   *beam.EncodedFunc `json:",omitempty"`
+}
+
+func encodeAs(e encoding) Option {
+	return messagesOnly(e.Option, func(c *config) {
+		require(c.Encoding.Option == "", e.Option, "sink.%s was given too", c.Encoding.Option)
+		c.Encoding = e
+	})
+}
+
+func (e encoding) accepts(t reflect.Type) error {
+	switch {
+	case t == typex.KVType || t == typex.CoGBKType:
+		return errors.New("the elements are keyed: make messages of them in a ParDo, or drop the keys")
+	case e.Option == "" && t == failureType:
+		return errors.New("the elements are connector.Failure: use sink.WriteDeadLetters")
+	case e.Option == "" && t != messageType && t != reflectx.ByteSlice && t != reflectx.String:
+		return fmt.Errorf("the elements are %v, not connector.Message, []byte or string: add sink.EncodeJSON, sink.EncodeProto or sink.Encode", t)
+	case e.Option == protoOption && !t.Implements(reflect.TypeFor[proto.Message]()):
+		return fmt.Errorf("sink.EncodeProto: the elements are %v, which is not a proto.Message", t)
+	case e.Option == funcOption && !t.AssignableTo(e.Func.Fn.Type().In(0)):
+		return fmt.Errorf("sink.Encode: the elements are %v, and %s takes %v", t, e.Func.Fn.Name(), e.Func.Fn.Type().In(0))
+	}
+	return nil
+}
+
+// encoder returns the encoding as a function.
+func (e encoding) encoder() func(beam.T) (connector.Message, error) {
+	switch e.Option {
+	case jsonOption:
+		return func(element beam.T) (connector.Message, error) {
+			data, err := json.Marshal(element)
+			return connector.Message{Data: data}, err
+		}
+	case protoOption:
+		return func(element beam.T) (connector.Message, error) {
+			data, err := proto.Marshal(element.(proto.Message))
+			if err != nil {
+				return connector.Message{}, err
+			}
+			return connector.Message{Data: data}, nil
+		}
+	case funcOption:
+		fn := reflectx.ToFunc1x2(e.Func.Fn)
+		return func(element beam.T) (connector.Message, error) {
+			m, failure := fn.Call1x2(element)
+			err, _ := failure.(error)
+			return m.(connector.Message), err
+		}
+	default:
+		return asItIs
+	}
+}
+
+func asItIs(element beam.T) (connector.Message, error) {
+	switch element := element.(type) {
+	case []byte:
+		return connector.Message{Data: element}, nil
+	case string:
+		return connector.Message{Data: []byte(element)}, nil
+	default:
+		return element.(connector.Message), nil
+	}
+}
+
+// unencodable keeps what there is of an element. It names no topic, so that
+// this is never redriven as if it were the message.
+func unencodable(element beam.T, partial connector.Message, err error) connector.Failure {
+	if len(partial.Data) == 0 {
+		partial.Data = fmt.Appendf(nil, "%+v", element)
+	}
+	partial.Topic = ""
+	return connector.Failure{Message: partial, Reason: connector.Unencodable, Detail: fmt.Sprintf("%T: %v", element, err)}
+}

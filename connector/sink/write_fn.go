@@ -1,0 +1,182 @@
+package sink
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/accumulator"
+	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/worker"
+)
+
+func init() {
+	register.DoFn5x1[context.Context, beam.T, publishedOutput, failedOutput, func([]byte), error](&writeFn{})
+	register.Emitter1[[]byte]()
+}
+
+var (
+	publishedCount    = beam.NewCounter("beampubsub", "published")
+	failedCount       = beam.NewCounter("beampubsub", "failed")
+	deadLetteredCount = beam.NewCounter("beampubsub", "dead_lettered")
+	droppedCount      = beam.NewCounter("beampubsub", "dropped")
+)
+
+// writeFn hands each element to its worker's publisher, and routes the outcomes.
+type writeFn struct {
+	Config                    config
+	WantPublished, WantFailed bool
+
+	encode func(beam.T) (connector.Message, error)
+	stamps map[string]string
+	probe  probe
+	latest *place
+
+	// Of the current bundle.
+	emitsPublished, emitsFailed bool
+	messages                    *accumulator.Bundle
+	deadLetters                 deadLetters
+	dropped                     int
+}
+
+func (fn *writeFn) Setup() {
+	fn.encode = fn.Config.Encoding.encoder()
+	fn.stamps = map[string]string{}
+}
+
+func (fn *writeFn) ProcessElement(ctx context.Context, element beam.T, published publishedOutput, failed failedOutput, _ func([]byte)) error {
+	if fn.Config.OnlyDeadLetters {
+		return worker.Fail(fn.deadLetters.add(ctx, &fn.Config, element.(connector.Failure)))
+	}
+	// A bundle without elements, of which an idle source has many, costs nothing.
+	if fn.messages == nil {
+		if err := fn.begin(ctx, published, failed); err != nil {
+			return worker.Fail(err)
+		}
+	}
+	if err := fn.append(ctx, element, published); err != nil {
+		return worker.Fail(explain(err))
+	}
+	return fn.route(ctx, published, failed)
+}
+
+func (fn *writeFn) FinishBundle(ctx context.Context, published publishedOutput, failed failedOutput, _ func([]byte)) error {
+	var counts accumulator.Counts
+	if fn.messages != nil {
+		if err := fn.messages.Wait(ctx); err != nil {
+			return worker.Fail(explain(err))
+		}
+		if err := fn.route(ctx, published, failed); err != nil {
+			return err
+		}
+		counts = fn.messages.Counts()
+	}
+	deadLettered, err := fn.deadLetters.wait(ctx)
+	if err != nil {
+		return worker.Fail(err)
+	}
+	if counts.Published+counts.Poison+deadLettered > 0 {
+		publishedCount.Inc(ctx, int64(counts.Published))
+		failedCount.Inc(ctx, int64(counts.Poison))
+		deadLetteredCount.Inc(ctx, int64(deadLettered))
+		droppedCount.Inc(ctx, int64(fn.dropped))
+	}
+	// Beam never uses a DoFn again after a failed bundle.
+	fn.messages, fn.dropped = nil, 0
+	return nil
+}
+
+func (fn *writeFn) begin(ctx context.Context, published publishedOutput, failed failedOutput) error {
+	c := &fn.Config
+	p, err := c.openPublisher(ctx)
+	if err != nil {
+		return err
+	}
+	published(&fn.probe)
+	fn.emitsPublished = fn.WantPublished && fn.probe.isRead
+	failed(&fn.probe)
+	fn.emitsFailed = fn.WantFailed && fn.probe.isRead
+	fn.messages = beginBundle(ctx, p, accumulator.Wants{
+		Published: fn.emitsPublished,
+		Failures:  fn.emitsFailed || c.Drop || c.DeadLetterTopic != "",
+	})
+	return nil
+}
+
+func (fn *writeFn) append(ctx context.Context, element beam.T, output publishedOutput) error {
+	c := &fn.Config
+	emits := fn.emitsPublished || fn.emitsFailed
+	if emits || c.TimestampAttribute != "" {
+		output(&fn.probe)
+	}
+	var at *place
+	if emits {
+		at = fn.keep(fn.probe.current)
+	}
+	m, err := fn.encode(element)
+	if err != nil {
+		return fn.messages.Reject(unencodable(element, m, err), at)
+	}
+	if c.TimestampAttribute != "" {
+		fn.stamps[c.TimestampAttribute] = strconv.FormatInt(fn.probe.current.time.Milliseconds(), 10)
+	}
+	if c.IDAttribute != "" {
+		fn.stamps[c.IDAttribute] = rand.Text()
+	}
+	return fn.messages.Append(ctx, &m, fn.stamps, at)
+}
+
+// keep copies p, sharing what it can with the element before.
+func (fn *writeFn) keep(p place) *place {
+	switch {
+	case fn.latest == nil || !window.IsEqualList(fn.latest.windows, p.windows):
+		fn.latest = &place{slices.Clone(p.windows), p.time, p.pane}
+	case fn.latest.time != p.time || fn.latest.pane != p.pane:
+		fn.latest = &place{fn.latest.windows, p.time, p.pane}
+	}
+	return fn.latest
+}
+
+// route sends the outcomes so far where they belong. An error of the transforms
+// that follow is theirs, and passes as it is.
+func (fn *writeFn) route(ctx context.Context, published publishedOutput, failed failedOutput) error {
+	for _, o := range fn.messages.Take() {
+		out := placed{at: o.Tag.(*place)}
+		if o.Reason != "" && fn.Config.DeadLetterTopic != "" {
+			if err := fn.deadLetters.add(ctx, &fn.Config, o.Failure); err != nil {
+				return worker.Fail(err)
+			}
+		}
+		switch {
+		case o.Reason == "":
+			out.element = o.Message
+			published(&out)
+		case fn.emitsFailed:
+			out.element = o.Failure
+			failed(&out)
+		case fn.Config.Drop:
+			fn.dropped++
+			fn.Config.metricsOf(o.Failure).Dropped.Inc()
+		}
+		if out.err != nil {
+			return out.err
+		}
+	}
+	return nil
+}
+
+// explain adds the fix to the error of a message that has no place to go.
+func explain(err error) error {
+	if _, ok := errors.AsType[*accumulator.PoisonError](err); ok {
+		return fault.Permanent(fmt.Errorf("%w: give such messages a place with sink.DeadLetterTopic (--dead-letter-topic), sink.DropFailures, or a transform that reads the Failed output", err))
+	}
+	return err
+}

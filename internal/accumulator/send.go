@@ -1,0 +1,175 @@
+package accumulator
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/beampubsub/beampubsub/connector"
+)
+
+const (
+	// maxFirstAttempt leaves time to try again on a new connection. Each
+	// timeout doubles a batch's next one, so that a slow link gets it through.
+	maxFirstAttempt = 10 * time.Second
+
+	firstBackoff = 100 * time.Millisecond
+	maxBackoff   = 3 * time.Second
+)
+
+// Request is one attempt to publish a batch.
+type Request struct {
+	Topic string
+	// Parts, joined, are a PublishRequest. They never change.
+	Parts    [][]byte
+	Bytes    int
+	Messages int
+	WantIDs  bool
+}
+
+// Verdict sorts the ends of an attempt by what happens next.
+type Verdict int
+
+// The verdicts.
+const (
+	Fatal    Verdict = iota // The bundle fails with the reply's error.
+	Retry                   // The batch is sent again.
+	Refused                 // Some message is at fault.
+	Accepted                // All are published.
+)
+
+// Reply is the end of an attempt.
+type Reply struct {
+	Verdict Verdict
+	Err     error    // Unless Accepted.
+	IDs     []string // One a message, if Accepted and wanted.
+}
+
+// dispatch starts a sender for each batch that can go.
+func (a *Accumulator) dispatch() {
+	for a.senders < a.config.MaxInFlight {
+		b := a.drain()
+		if b == nil {
+			return
+		}
+		a.senders++
+		go a.send(b, b.bundle.wants.Published)
+	}
+}
+
+// send goes on to further batches while there are any, which spares each the
+// growth of a new stack.
+func (a *Accumulator) send(b *batch, wantIDs bool) {
+	for b != nil {
+		reply := a.attempt(b, wantIDs)
+		var published []Outcome
+		if reply.Verdict == Accepted && wantIDs {
+			published = b.outcomes()
+			for i := range published {
+				m := &published[i].Message
+				m.ID, m.PublishTime, m.DeliveryAttempt = reply.IDs[i], time.Time{}, 0
+			}
+		}
+
+		a.mu.Lock()
+		a.settle(b, reply, published)
+		if b = a.drain(); b == nil {
+			a.senders--
+		} else {
+			wantIDs = b.bundle.wants.Published
+			a.dispatch()
+		}
+		a.mu.Unlock()
+	}
+}
+
+func (a *Accumulator) attempt(b *batch, wantIDs bool) Reply {
+	timeout := min(maxFirstAttempt, a.config.DeliveryTimeout/3) << min(b.timeouts, 6)
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(b.bundle.calls, timeout)
+	defer cancel()
+	topic := b.lane.key.topic
+	reply := a.config.Send(ctx, Request{topic, b.wire.request(topic), b.bytes, len(b.entries), wantIDs})
+	if time.Since(began) >= timeout {
+		b.timeouts++
+	}
+	return reply
+}
+
+// settle takes a batch back from its sender, whose call has returned.
+func (a *Accumulator) settle(b *batch, reply Reply, published []Outcome) {
+	l, bundle := b.lane, b.bundle
+	switch {
+	case reply.Verdict == Accepted:
+		a.accept(b, published)
+	case bundle.abandoned():
+		a.drop(b)
+	case reply.Verdict == Retry:
+		a.retry(b, reply.Err)
+	case reply.Verdict == Refused && len(b.entries) > 1:
+		a.split(b)
+	case reply.Verdict == Refused:
+		a.refuse(b, reply.Err)
+	default:
+		a.abandon(bundle, reply.Err)
+		a.drop(b)
+	}
+	l.inFlight--
+	a.review(l)
+}
+
+func (a *Accumulator) accept(b *batch, published []Outcome) {
+	count := len(b.entries)
+	m := b.lane.topic.metrics
+	m.Published.Add(float64(count))
+	m.BatchMessages.Observe(float64(count))
+	m.BatchBytes.Observe(float64(b.bytes))
+	m.PublishLatency.Observe(time.Since(b.began).Seconds())
+
+	b.bundle.counts.Published += count
+	b.bundle.clearSuspects()
+	if b.bundle.wants.Published {
+		b.bundle.deliver(published...)
+	}
+	a.finish(b)
+}
+
+func (a *Accumulator) retry(b *batch, cause error) {
+	b.lane.topic.metrics.Retries.Inc()
+	ceiling := min(firstBackoff<<min(b.retries, 10), maxBackoff, a.config.DeliveryTimeout/8)
+	b.retries++
+	b.cause = cause
+	b.lane.enqueue(b)
+	b.backoff = time.AfterFunc(ceiling/2+rand.N(ceiling/2+1), func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		b.backoff = nil
+		a.offerTurn(b.lane)
+		a.dispatch()
+	})
+}
+
+// refuse gives its outcome to a message that the service refused on its own.
+func (a *Accumulator) refuse(b *batch, cause error) {
+	l, bundle := b.lane, b.bundle
+	o := b.outcomes()[0]
+	o.Reason, o.Detail = connector.Refused, cause.Error()
+	a.countPoison(bundle, o.Failure)
+
+	switch limit := a.config.MaxRefusals; {
+	case limit > 0 && l.topic.refused(b.first()) > limit:
+		a.abandon(bundle, tooManyRefusals(l.key.topic, limit, cause))
+	case !bundle.wants.Failures:
+		// Its neighbours are innocent and go on, unless they would overtake it.
+		bundle.fail(&PoisonError{l.key.topic, o.Failure})
+		if l.ordered() {
+			a.failLane(l, bundle)
+			a.dropQueued(l, bundle)
+		}
+	case limit > 0:
+		bundle.suspects = append(bundle.suspects, o)
+	default:
+		bundle.deliver(o)
+	}
+	a.finish(b)
+}
