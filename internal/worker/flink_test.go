@@ -1,0 +1,117 @@
+package worker
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"testing"
+
+	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
+)
+
+func TestKeysFallWhereFlinkPutsThem(t *testing.T) {
+	// The subtasks of the keys "0" to "11" at each parallelism, as computed by
+	// Flink 1.20's KeyGroupRangeAssignment from Beam 2.77's FlinkKey.
+	for parallelism, subtasks := range map[int][]int{
+		2:   {1, 0, 0, 1, 1, 0, 1, 0, 0, 0, 0, 1},
+		3:   {2, 1, 0, 2, 1, 0, 1, 0, 0, 0, 0, 2},
+		7:   {6, 3, 0, 6, 4, 0, 3, 2, 1, 1, 1, 5},
+		86:  {42, 21, 44, 81, 27, 44, 24, 56, 10, 49, 12, 76},
+		200: {149, 24, 151, 194, 132, 151, 128, 165, 11, 157, 114, 189},
+	} {
+		for key, want := range subtasks {
+			if got := subtaskOf([]byte(strconv.Itoa(key)), parallelism); got != want {
+				t.Errorf("at parallelism %d key %d is in subtask %d, want %d", parallelism, key, got, want)
+			}
+		}
+	}
+}
+
+func TestEverySubtaskGetsOneReader(t *testing.T) {
+	if keys := ReaderKeys(t.Context()); len(keys) != 1 {
+		t.Errorf("got %d readers without a parallelism, want 1", len(keys))
+	}
+	for _, n := range []int{1, 2, 3, 85, 86, 1000, MaxParallelism} {
+		keys := ReaderKeys(WithParallelism(t.Context(), n))
+		for i := range n {
+			if got := subtaskOf(keys[i], n); got != i {
+				t.Fatalf("of %d readers, number %d is in subtask %d", n, i, got)
+			}
+		}
+	}
+}
+
+// flinkScript plays Flink's side of the control stream against the hooks.
+type flinkScript struct {
+	t         *testing.T
+	ctx       context.Context
+	sent      func(bundle string)
+	committed []string
+}
+
+func newFlinkScript(t *testing.T) *flinkScript {
+	ctx, sent := WatchOutput(t.Context())
+	ctx, _ = onInit(ctx)
+	return &flinkScript{t: t, ctx: ctx, sent: sent}
+}
+
+func (f *flinkScript) run(task, id string, output bool) {
+	req := &fnpb.InstructionRequest{InstructionId: id, Request: &fnpb.InstructionRequest_ProcessBundle{
+		ProcessBundle: &fnpb.ProcessBundleRequest{ProcessBundleDescriptorId: task},
+	}}
+	ctx, _ := onRequest(f.ctx, req)
+	BundleOf(ctx).OnCommit(func() { f.committed = append(f.committed, id) })
+	if output {
+		f.sent(id)
+	}
+	done := new(fnpb.ProcessBundleResponse)
+	_ = onResponse(ctx, req, &fnpb.InstructionResponse{Response: &fnpb.InstructionResponse_ProcessBundle{ProcessBundle: done}})
+	if !done.GetRequiresFinalization() {
+		f.t.Errorf("bundle %s did not ask to be finalized", id)
+	}
+}
+
+func (f *flinkScript) checkpoint(bundles ...string) {
+	for _, id := range bundles {
+		_, _ = onRequest(f.ctx, &fnpb.InstructionRequest{Request: &fnpb.InstructionRequest_FinalizeBundle{
+			FinalizeBundle: &fnpb.FinalizeBundleRequest{InstructionId: id},
+		}})
+	}
+}
+
+func (f *flinkScript) want(committed ...string) {
+	f.t.Helper()
+	if !slices.Equal(f.committed, committed) {
+		f.t.Fatalf("committed %v, want %v", f.committed, committed)
+	}
+}
+
+func TestOutputIsCommittedOneCheckpointLater(t *testing.T) {
+	f := newFlinkScript(t)
+	f.run("task", "1", true)
+	f.run("task", "2", true)
+	f.checkpoint("1", "2")
+	f.want()
+	f.run("task", "3", true)
+	f.checkpoint("3")
+	f.want("1", "2")
+}
+
+func TestOneCheckpointHeardByTwoTasksIsNotTwo(t *testing.T) {
+	f := newFlinkScript(t)
+	f.run("quick", "1", true)
+	f.checkpoint("1")
+	f.run("slow", "2", true)
+	f.checkpoint("2")
+	f.want()
+}
+
+func TestBundleWithoutOutputIsCommittedAtOnce(t *testing.T) {
+	f := newFlinkScript(t)
+	f.run("task", "1", true)
+	f.checkpoint("1")
+	f.run("task", "2", false)
+	f.want("2")
+	f.checkpoint("2")
+	f.want("2", "1")
+}
