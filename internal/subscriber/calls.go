@@ -44,6 +44,9 @@ type call struct {
 	verb      verb
 	ackIDs    []string
 	extension time.Duration
+	// inOrder makes it wait for earlier calls that were. An ordered subscription
+	// drops an ack that overtakes that of an earlier message.
+	inOrder bool
 	// wire and received describe the messages, where they were ours.
 	wire     int
 	received time.Time
@@ -59,8 +62,9 @@ type caller struct {
 	mu sync.Mutex
 	// settling is the acks and nacks under way, and settled is closed when
 	// there are none.
-	settling load
-	settled  chan struct{}
+	settling    load
+	settled     chan struct{}
+	lastInOrder chan struct{}
 	// outage is open while some calls are being retried.
 	outage   *metrics.Link
 	retrying int
@@ -91,21 +95,30 @@ func (c *caller) send(all call) {
 			continue
 		}
 		weight := load{messages: n, wire: part.wire}
-		c.begin(weight)
+		previous, done := c.begin(weight, part.inOrder)
 		go func() {
 			defer c.finish(weight)
+			defer close(done)
+			if previous != nil {
+				<-previous
+			}
 			c.complete(part)
 		}()
 	}
 }
 
-func (c *caller) begin(weight load) {
+// begin returns the end of the call to wait for, if any, and that of this one.
+func (c *caller) begin(weight load, inOrder bool) (previous, done chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.settling.messages == 0 {
 		c.settled = make(chan struct{})
 	}
 	c.settling.add(weight)
+	if done = make(chan struct{}); inOrder {
+		previous, c.lastInOrder = c.lastInOrder, done
+	}
+	return previous, done
 }
 
 func (c *caller) finish(weight load) {

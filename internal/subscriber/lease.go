@@ -36,8 +36,12 @@ type Lease struct {
 	held        bool
 }
 
-// Bytes returns the size of the leased messages. Only the reader may call it.
-func (l *Lease) Bytes() int { return l.bytes }
+// Size returns the number and the payload bytes of a live lease's messages.
+func (s *Subscriber) Size(l *Lease) (messages, bytes int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(l.ackIDs), l.bytes
+}
 
 func (l *Lease) load() load { return load{len(l.ackIDs), l.bytes, l.wire} }
 
@@ -77,7 +81,7 @@ func (s *Subscriber) end(v verb, leases []*Lease) {
 
 // settle ends leases and sends the calls that say so.
 func (s *Subscriber) settle(v verb, leases ...*Lease) {
-	c := call{verb: v}
+	c := call{verb: v, inOrder: s.properties.ordered}
 	for _, l := range leases {
 		if _, leased := s.leases[l]; !leased {
 			continue

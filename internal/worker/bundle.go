@@ -10,6 +10,9 @@ import (
 // goroutine that runs the bundle. The functions given to them run under Beam's
 // process-wide hook lock, and must not block.
 type Bundle struct {
+	// Subscription is set by a source in the bundle, to label what follows it.
+	Subscription string
+
 	worker   *worker
 	onPrism  bool
 	task     string // the bundle descriptor, of which each Flink subtask has its own

@@ -28,6 +28,7 @@ type Job struct {
 
 	mu        sync.Mutex
 	deadline  time.Time // of the stop, once one has begun
+	draining  bool
 	workers   map[*worker]struct{}
 	abandoned error // of the latest worker that abandoned a close
 }
@@ -62,19 +63,36 @@ func (j *Job) Supervised() bool { return j.supervised }
 // Progressed reports whether any bundle called [Bundle.Progress].
 func (j *Job) Progressed() bool { return j.progressed.Load() }
 
-// Drain starts the stop's budget and tells sources to stop reading. It returns
-// the time at which to give up waiting for the job and call Close, and the time
-// at which the budget ends.
-func (j *Job) Drain() (giveUp, deadline time.Time) {
+// StartBudget starts the stop's budget, unless it has begun. It returns the time
+// at which to give up waiting for the job and call Close, and the time at which
+// the budget ends.
+func (j *Job) StartBudget() (giveUp, deadline time.Time) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.deadline.IsZero() {
 		j.deadline = time.Now().Add(j.budget)
-		for w := range j.workers {
-			w.drain()
-		}
 	}
 	return j.deadline.Add(-j.budget * 3 / 10), j.deadline
+}
+
+// Drain tells sources to stop reading, and calls StartBudget.
+func (j *Job) Drain() (giveUp, deadline time.Time) {
+	giveUp, deadline = j.StartBudget()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.draining = true
+	for w := range j.workers {
+		w.drain()
+	}
+	return giveUp, deadline
+}
+
+// Forgive keeps Close from returning closes that were abandoned before now. It
+// is for a job whose workers come and go with Flink's restarts.
+func (j *Job) Forgive() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.abandoned = nil
 }
 
 func (j *Job) subscribersShare() time.Duration { return j.budget / 5 }
@@ -110,7 +128,7 @@ func (j *Job) newWorker() *worker {
 	w.drain = sync.OnceFunc(func() { close(w.draining) })
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if !j.deadline.IsZero() {
+	if j.draining {
 		w.drain()
 	}
 	j.workers[w] = struct{}{}

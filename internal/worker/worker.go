@@ -31,6 +31,7 @@ type worker struct {
 	draining chan struct{}
 	drain    func()
 
+	shared    sync.Map
 	closeOnce sync.Once
 
 	mu          sync.Mutex

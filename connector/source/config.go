@@ -1,0 +1,111 @@
+package source
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/dedupe"
+	"github.com/beampubsub/beampubsub/internal/dial"
+	"github.com/beampubsub/beampubsub/internal/names"
+	"github.com/beampubsub/beampubsub/internal/subscriber"
+	"github.com/beampubsub/beampubsub/internal/watermark"
+)
+
+// config is a read's options, with their defaults. Its exported fields travel
+// to workers as JSON.
+type config struct {
+	Inputs     []input
+	Connection connector.Connection
+
+	TimestampAttribute string
+	StrictTimestamps   bool
+	WatermarkDelay     time.Duration
+	KeepLateTimestamps bool
+
+	IDAttribute      string
+	DuplicateHorizon time.Duration
+
+	MaxMessages, MaxBytes, Streams int
+	MaxLease, ParkAfter            time.Duration
+
+	StopAfter    int
+	StopWhenIdle time.Duration
+
+	also    []string
+	create  *Subscription
+	project string
+}
+
+// input is one subscription of a read.
+type input struct {
+	Subscription string
+	Create       *Subscription
+	// Temporary is true for the subscription through which a topic is read.
+	Temporary bool
+}
+
+func newConfig(name string, options []Option) (config, error) {
+	var cfg config
+	for _, o := range options {
+		if o.apply == nil {
+			return cfg, errors.New("an Option is the zero value: make it with a function of this package")
+		}
+		if err := o.apply(&cfg); err != nil {
+			return cfg, fmt.Errorf("%s: %w", o.name, err)
+		}
+	}
+	var err error
+	if cfg.Connection, err = dial.Resolve(cfg.Connection); err != nil {
+		return cfg, fmt.Errorf("Connect: %w", err)
+	}
+	switch {
+	case cfg.StrictTimestamps && cfg.TimestampAttribute == "":
+		return cfg, errors.New("StrictTimestamps: it needs TimestampAttribute")
+	case cfg.DuplicateHorizon != 0 && cfg.IDAttribute == "":
+		return cfg, errors.New("DuplicateHorizon: it needs IDAttribute")
+	case cfg.TimestampAttribute != "":
+		cfg.WatermarkDelay = cmp.Or(cfg.WatermarkDelay, watermark.AttributeDelay)
+	}
+	cfg.WatermarkDelay = cmp.Or(cfg.WatermarkDelay, watermark.PublishTimeDelay)
+	cfg.DuplicateHorizon = cmp.Or(cfg.DuplicateHorizon, dedupe.DefaultHorizon)
+	cfg.MaxMessages = cmp.Or(cfg.MaxMessages, subscriber.DefaultMaxMessages)
+	cfg.MaxBytes = cmp.Or(cfg.MaxBytes, subscriber.DefaultMaxBytes)
+	cfg.MaxLease = cmp.Or(cfg.MaxLease, subscriber.DefaultMaxLease)
+
+	all := append([]string{name}, cfg.also...)
+	for i, name := range all {
+		if slices.Contains(all[:i], name) {
+			return cfg, fmt.Errorf("AlsoFrom: %q is named twice", name)
+		}
+		in, err := cfg.inputFor(name)
+		if err != nil {
+			return cfg, err
+		}
+		cfg.Inputs = append(cfg.Inputs, in)
+	}
+	if cfg.create != nil && (len(all) > 1 || cfg.Inputs[0].Temporary) {
+		return cfg, errors.New("CreateIfMissing: it describes one subscription, so read just that, by its name")
+	}
+	return cfg, nil
+}
+
+func (cfg *config) inputFor(name string) (input, error) {
+	if !strings.Contains(name, "/topics/") {
+		subscription, err := names.Subscription("", name)
+		return input{Subscription: subscription, Create: cfg.create}, err
+	}
+	topic, err := names.Topic("", name)
+	if err != nil {
+		return input{}, err
+	}
+	subscription, err := names.Subscription(cmp.Or(cfg.project, names.Project(topic)), temporaryID(topic))
+	if err != nil {
+		return input{}, fmt.Errorf("SubscriptionProject: %w", err)
+	}
+	return input{Subscription: subscription, Create: &Subscription{Topic: topic, Retention: temporaryLife}, Temporary: true}, nil
+}

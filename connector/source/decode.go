@@ -1,0 +1,168 @@
+package source
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"unicode/utf8"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/coders"
+	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/worker"
+)
+
+func init() {
+	register.DoFn4x1[context.Context, connector.Message, func(beam.T), func(connector.Failure), error](&decodeFn{})
+	register.Emitter1[beam.T]()
+	register.Emitter1[connector.Failure]()
+}
+
+// Decoded is the result of a decode.
+type Decoded struct {
+	// Values has an element for each message that could be decoded.
+	Values beam.PCollection
+
+	fn       *decodeFn
+	failures beam.PCollection
+}
+
+// Failed returns a PCollection<connector.Failure> of the messages that could not
+// be decoded, each of them whole; sink.WriteDeadLetters takes it. Unless Failed
+// is called, the first such message fails the job.
+func (d Decoded) Failed() beam.PCollection {
+	d.fn.KeepFailures = true
+	return d.failures
+}
+
+// DecodeJSON decodes each message's data into a T with encoding/json. Register T
+// with beam.RegisterType.
+func DecodeJSON[T any](s beam.Scope, messages beam.PCollection) Decoded {
+	return decode[T](s, "source.DecodeJSON", &decodeFn{Format: jsonFormat}, messages)
+}
+
+// DecodeProto decodes each message's data into a T, a pointer to a generated
+// type. It reads protobuf's JSON form if the attribute googclient_schemaencoding,
+// which a topic with a schema sets, says JSON, and the binary form otherwise.
+func DecodeProto[T proto.Message](s beam.Scope, messages beam.PCollection) Decoded {
+	if reflect.TypeFor[T]().Kind() != reflect.Pointer {
+		panic(fmt.Sprintf("source.DecodeProto: %v is not a pointer to a generated message type", reflect.TypeFor[T]()))
+	}
+	return decode[T](s, "source.DecodeProto", &decodeFn{Format: protoFormat}, messages)
+}
+
+// Decode decodes each message with fn. An error from fn is that message's fault.
+// Workers find fn by name, so it must be a top-level function, registered in an
+// init function with Beam's register.Function1x2.
+func Decode[T any](s beam.Scope, fn func(connector.Message) (T, error), messages beam.PCollection) Decoded {
+	encoded, err := coders.Func(fn)
+	if err != nil {
+		panic(fmt.Sprintf("source.Decode: %v", err))
+	}
+	return decode[T](s, "source.Decode", &decodeFn{Func: encoded}, messages)
+}
+
+func decode[T any](s beam.Scope, transform string, fn *decodeFn, messages beam.PCollection) Decoded {
+	if got := messages.Type().Type(); got != reflect.TypeFor[connector.Message]() {
+		panic(fmt.Sprintf("%s: the elements are %v, not connector.Message", transform, got))
+	}
+	fn.Type = beam.EncodedType{T: reflect.TypeFor[T]()}
+	values, failures := beam.ParDo2(s.Scope(transform), fn, messages, beam.TypeDefinition{Var: beam.TType, T: fn.Type.T})
+	return Decoded{Values: values, fn: fn, failures: failures}
+}
+
+const (
+	jsonFormat  = "json"
+	protoFormat = "proto"
+)
+
+// decodeFn is not generic, since each instance would have to be registered.
+type decodeFn struct {
+	Format       string
+	Func         *beam.EncodedFunc `json:",omitempty"`
+	Type         beam.EncodedType
+	KeepFailures bool
+
+	decode func(connector.Message) (beam.T, error)
+}
+
+func (fn *decodeFn) Setup() {
+	switch fn.Format {
+	case jsonFormat:
+		fn.decode = fn.fromJSON
+	case protoFormat:
+		fn.decode = fn.fromProto
+	default:
+		user := reflectx.ToFunc1x2(fn.Func.Fn)
+		fn.decode = func(m connector.Message) (beam.T, error) {
+			if fn.KeepFailures {
+				// A failure must hold the message as it came, whatever the function does to it.
+				m.Data, m.Attributes = bytes.Clone(m.Data), maps.Clone(m.Attributes)
+			}
+			value, failure := user.Call1x2(m)
+			err, _ := failure.(error)
+			return value, err
+		}
+	}
+}
+
+var undecodableCount = beam.NewCounter("beampubsub", "source_messages_undecodable")
+
+func (fn *decodeFn) ProcessElement(ctx context.Context, m connector.Message, emit func(beam.T), fail func(connector.Failure)) error {
+	value, err := fn.decode(m)
+	if err == nil {
+		emit(value)
+		return nil
+	}
+	undecodableCount.Inc(ctx, 1)
+	metrics.ForSource(subscriptionBeingRead(ctx)).Undecodable.Inc()
+	if !fn.KeepFailures {
+		return worker.Fail(fault.Permanent(fmt.Errorf("message %q is not a valid %v (%.300q): to go on past such messages, give the decode's Failed output to sink.WriteDeadLetters", m.ID, fn.Type.T, err.Error())))
+	}
+	fail(connector.Failure{Message: m, Reason: connector.Undecodable, Detail: fmt.Sprintf("%v: %v", fn.Type.T, err)})
+	return nil
+}
+
+var byteOrderMark = []byte("\uFEFF")
+
+func (fn *decodeFn) fromJSON(m connector.Message) (beam.T, error) {
+	data := bytes.TrimSpace(bytes.TrimPrefix(m.Data, byteOrderMark))
+	// encoding/json would silently replace the bytes, and make a zero value of null.
+	switch {
+	case !utf8.Valid(data):
+		return nil, errors.New("the data is not UTF-8")
+	case string(data) == "null":
+		return nil, errors.New("the data is null")
+	}
+	value := reflect.New(fn.Type.T)
+	err := json.Unmarshal(data, value.Interface())
+	return value.Elem().Interface(), err
+}
+
+func (fn *decodeFn) fromProto(m connector.Message) (beam.T, error) {
+	value := reflect.New(fn.Type.T.Elem()).Interface().(proto.Message)
+	if m.Attributes["googclient_schemaencoding"] == "JSON" {
+		// A later revision of the schema may have more fields, as in the binary form.
+		return value, protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(m.Data, value)
+	}
+	return value, proto.Unmarshal(m.Data, value)
+}
+
+// subscriptionBeingRead is known only to a decode that runs in the source's bundle.
+func subscriptionBeingRead(ctx context.Context) string {
+	if b := worker.BundleOf(ctx); b != nil && b.Subscription != "" {
+		return b.Subscription
+	}
+	return "unknown"
+}

@@ -1,0 +1,150 @@
+package source
+
+import (
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/beampubsub/beampubsub/connector"
+)
+
+// An Option changes how [Read] or [ReadWithReceipts] reads.
+type Option struct {
+	name  string
+	apply func(*config) error
+}
+
+// Connect says how to reach Pub/Sub.
+func Connect(c connector.Connection) Option {
+	return Option{"Connect", func(cfg *config) error { cfg.Connection = c; return nil }}
+}
+
+// AlsoFrom reads further subscriptions or topics into the same PCollection.
+// Unlike a Flatten of several reads, it keeps the steps that follow in the
+// source's bundle. Each has flow control and duplicate removal of its own.
+func AlsoFrom(names ...string) Option {
+	return Option{"AlsoFrom", func(cfg *config) error { cfg.also = append(cfg.also, names...); return nil }}
+}
+
+// TimestampAttribute takes event time from an attribute, not from the publish
+// time. If it is missing, unreadable or over ten minutes after the publish time,
+// the publish time stands in, and that is counted.
+func TimestampAttribute(name string) Option {
+	return Option{"TimestampAttribute", func(cfg *config) error { return setAttribute(&cfg.TimestampAttribute, name) }}
+}
+
+// StrictTimestamps fails the job on an unusable [TimestampAttribute].
+func StrictTimestamps() Option {
+	return Option{"StrictTimestamps", func(cfg *config) error { cfg.StrictTimestamps = true; return nil }}
+}
+
+// WatermarkDelay is how far out of order messages may come without being late,
+// and so how long after its end a window closes. The default is 2 s with
+// publish time and 1 min with a [TimestampAttribute].
+func WatermarkDelay(d time.Duration) Option {
+	return Option{"WatermarkDelay", func(cfg *config) error { return setPositive(&cfg.WatermarkDelay, d) }}
+}
+
+// KeepLateTimestamps emits a late message at its own event time, where Beam may
+// drop it without a word. By default it is raised to the watermark.
+func KeepLateTimestamps() Option {
+	return Option{"KeepLateTimestamps", func(cfg *config) error { cfg.KeepLateTimestamps = true; return nil }}
+}
+
+// IDAttribute removes messages whose attribute has a value that the same reader
+// has seen within the [DuplicateHorizon]. Readers do not share what they have
+// seen, and forget it on a restart.
+func IDAttribute(name string) Option {
+	return Option{"IDAttribute", func(cfg *config) error { return setAttribute(&cfg.IDAttribute, name) }}
+}
+
+// DuplicateHorizon is how long an [IDAttribute] is remembered. The default is 10 min.
+func DuplicateHorizon(d time.Duration) Option {
+	return Option{"DuplicateHorizon", func(cfg *config) error { return setPositive(&cfg.DuplicateHorizon, d) }}
+}
+
+// FlowControl bounds the messages and bytes that a reader has in memory for each
+// subscription. The defaults are 20,000 and 64 MiB; zero keeps a default.
+func FlowControl(messages, bytes int) Option {
+	return Option{"FlowControl", func(cfg *config) error {
+		if messages < 0 || bytes < 0 {
+			return fmt.Errorf("%d messages and %d bytes: neither may be negative", messages, bytes)
+		}
+		cfg.MaxMessages, cfg.MaxBytes = messages, bytes
+		return nil
+	}}
+}
+
+const maxStreams = 64
+
+// Streams is the number of streams that a reader keeps to each subscription,
+// from 1, the default, to 64. The service gives one about 10 MB/s.
+func Streams(n int) Option {
+	return Option{"Streams", func(cfg *config) error {
+		if n > maxStreams {
+			return fmt.Errorf("%d is more than %d", n, maxStreams)
+		}
+		return setPositive(&cfg.Streams, n)
+	}}
+}
+
+// MaxLease is how long a message is kept from being delivered again. The
+// default is 1 h. With receipts it must be longer than a window.
+func MaxLease(d time.Duration) Option {
+	return Option{"MaxLease", func(cfg *config) error { return setPositive(&cfg.MaxLease, d) }}
+}
+
+// ParkAfter is how long the runner may leave a reader unread before it hands
+// back what it has buffered and closes its streams. The default is 5 min.
+func ParkAfter(d time.Duration) Option {
+	return Option{"ParkAfter", func(cfg *config) error {
+		if cfg.ParkAfter = d; d < minParkAfter {
+			return fmt.Errorf("%v would park a healthy reader: give at least %v", d, minParkAfter)
+		}
+		return nil
+	}}
+}
+
+const minParkAfter = 2 * emptyTurn
+
+// StopAfter ends the read once a reader has emitted n messages in one attempt
+// of the job.
+func StopAfter(n int) Option {
+	return Option{"StopAfter", func(cfg *config) error { return setPositive(&cfg.StopAfter, n) }}
+}
+
+// StopWhenIdle ends the read once every subscription has seemed empty for d.
+// That is a heuristic, as Pub/Sub never says so: the service answered, it
+// delivered nothing, and nothing that the reader holds can have kept messages
+// back. An outage never counts. Messages leased to a process that has died stay
+// hidden for 10 s or more.
+func StopWhenIdle(d time.Duration) Option {
+	return Option{"StopWhenIdle", func(cfg *config) error { return setPositive(&cfg.StopWhenIdle, d) }}
+}
+
+// CreateIfMissing creates the subscription, as described, unless it exists. One
+// that exists is left as it is.
+func CreateIfMissing(description Subscription) Option {
+	return Option{"CreateIfMissing", func(cfg *config) error { cfg.create = &description; return description.check() }}
+}
+
+// SubscriptionProject is where a read of a topic makes its subscription. The
+// default is the topic's project.
+func SubscriptionProject(project string) Option {
+	return Option{"SubscriptionProject", func(cfg *config) error { cfg.project = project; return nil }}
+}
+
+func setAttribute(field *string, name string) error {
+	if *field = name; name == "" || len(name) > 256 || !utf8.ValidString(name) {
+		return errors.New("an attribute's name is 1 to 256 bytes of UTF-8")
+	}
+	return nil
+}
+
+func setPositive[N int | time.Duration](field *N, value N) error {
+	if *field = value; value <= 0 {
+		return fmt.Errorf("%v must be above zero", value)
+	}
+	return nil
+}

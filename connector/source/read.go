@@ -1,0 +1,53 @@
+// Package source reads Pub/Sub into a Beam pipeline, on any portable runner.
+//
+// A message is acknowledged only once what was made from it is safe. With [Read]
+// that is when its bundle is committed. Prism commits to memory alone, so there
+// a pipeline that groups, shuffles or flattens needs [ReadWithReceipts].
+package source
+
+import (
+	"context"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+
+	_ "github.com/beampubsub/beampubsub/internal/coders" // Messages travel by their own coder.
+	"github.com/beampubsub/beampubsub/internal/worker"
+)
+
+func init() {
+	register.Function3x0(emitReaders)
+	register.Emitter1[[]byte]()
+	register.Function1x0(discardReceipt)
+}
+
+// Read returns an unbounded PCollection<connector.Message> of a subscription,
+// named in full as projects/PROJECT/subscriptions/NAME. Each message is acked
+// when its bundle is committed, and handed back if that fails.
+//
+// Given projects/PROJECT/topics/NAME, it reads through a subscription of its
+// own, which sees only what is published while the job runs. That subscription
+// is deleted on a clean stop, and otherwise expires after a day without a reader.
+//
+// Read panics if a name or an option is wrong.
+func Read(s beam.Scope, name string, options ...Option) beam.PCollection {
+	s = s.Scope("source.Read")
+	messages, none := read(s, newReadFn("source.Read", name, options))
+	// Prism spins a core while it runs a stage that has no consumed output, and
+	// this stage waits for messages. So it gets one, which stays empty.
+	beam.ParDo0(s, discardReceipt, beam.Reshuffle(s, none))
+	return messages
+}
+
+func read(s beam.Scope, fn *readFn) (messages, receipts beam.PCollection) {
+	return beam.ParDo2(s, fn, beam.ParDo(s, emitReaders, beam.Impulse(s)))
+}
+
+// emitReaders emits an element for each reader, by which the runner spreads them.
+func emitReaders(ctx context.Context, _ []byte, emit func([]byte)) {
+	for _, key := range worker.ReaderKeys(ctx) {
+		emit(key)
+	}
+}
+
+func discardReceipt(receipt) {}

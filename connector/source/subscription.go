@@ -1,0 +1,166 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"github.com/googleapis/gax-go/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/dial"
+	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/names"
+)
+
+// Subscription describes a subscription for [CreateIfMissing]. Only Topic is
+// needed; the others default as the service does.
+type Subscription struct {
+	// Topic is a full name.
+	Topic string
+	// AckDeadline, 10 s to 10 min, is for other readers: this one keeps its own leases.
+	AckDeadline time.Duration
+	Ordered     bool
+	Filter      string
+	// Retention is how long unacked messages are kept: 10 min to 31 days.
+	Retention time.Duration
+	// DeadLetterTopic, a full name, receives a message after MaxDeliveryAttempts, 5 to 100.
+	DeadLetterTopic     string
+	MaxDeliveryAttempts int
+}
+
+// temporaryLife is the shortest expiration that the service allows.
+const temporaryLife = 24 * time.Hour
+
+func temporaryID(topic string) string {
+	return fmt.Sprintf("%s%.200s-%s", metrics.TemporaryPrefix, names.ID(topic), strings.ToLower(rand.Text()[:12]))
+}
+
+func (d Subscription) check() error {
+	if _, err := names.Topic("", d.Topic); err != nil {
+		return fmt.Errorf("Topic: %w", err)
+	}
+	if _, err := names.Topic("", d.DeadLetterTopic); err != nil && (d.DeadLetterTopic != "" || d.MaxDeliveryAttempts != 0) {
+		return fmt.Errorf("DeadLetterTopic: %w", err)
+	}
+	return errors.Join(
+		within("AckDeadline", d.AckDeadline, 10*time.Second, 10*time.Minute),
+		within("Retention", d.Retention, 10*time.Minute, 31*24*time.Hour),
+		within("MaxDeliveryAttempts", d.MaxDeliveryAttempts, 5, 100),
+		within("the bytes of Filter", len(d.Filter), 1, 256),
+	)
+}
+
+// within lets zero, the default, pass.
+func within[N int | time.Duration](field string, value, least, most N) error {
+	if value != 0 && (value < least || value > most) {
+		return fmt.Errorf("%s is %v: the service allows %v to %v", field, value, least, most)
+	}
+	return nil
+}
+
+// request returns what to create for in, or nil.
+func (in input) request() *pubsubpb.Subscription {
+	d := in.Create
+	if d == nil {
+		return nil
+	}
+	sub := &pubsubpb.Subscription{
+		Name:                  in.Subscription,
+		Topic:                 d.Topic,
+		AckDeadlineSeconds:    int32(d.AckDeadline / time.Second),
+		EnableMessageOrdering: d.Ordered,
+		Filter:                d.Filter,
+	}
+	if d.Retention != 0 {
+		sub.MessageRetentionDuration = durationpb.New(d.Retention)
+	}
+	if d.DeadLetterTopic != "" {
+		sub.DeadLetterPolicy = &pubsubpb.DeadLetterPolicy{DeadLetterTopic: d.DeadLetterTopic, MaxDeliveryAttempts: int32(cmp.Or(d.MaxDeliveryAttempts, 5))}
+	}
+	if in.Temporary {
+		sub.ExpirationPolicy = &pubsubpb.ExpirationPolicy{Ttl: durationpb.New(temporaryLife)}
+	}
+	return sub
+}
+
+// SeekToTime marks the messages of a subscription that were published before t
+// as acked, and those after it that are still retained as not. Call it before
+// the job: it is no option of [Read], since every restart would repeat it.
+func SeekToTime(ctx context.Context, c connector.Connection, subscription string, t time.Time) error {
+	return seek(ctx, c, &pubsubpb.SeekRequest{Subscription: subscription, Target: &pubsubpb.SeekRequest_Time{Time: timestamppb.New(t)}})
+}
+
+// SeekToSnapshot is [SeekToTime] for a snapshot, projects/PROJECT/snapshots/NAME.
+func SeekToSnapshot(ctx context.Context, c connector.Connection, subscription, snapshot string) error {
+	if _, err := names.Snapshot("", snapshot); err != nil {
+		return err
+	}
+	return seek(ctx, c, &pubsubpb.SeekRequest{Subscription: subscription, Target: &pubsubpb.SeekRequest_Snapshot{Snapshot: snapshot}})
+}
+
+func seek(ctx context.Context, c connector.Connection, request *pubsubpb.SeekRequest) error {
+	if _, err := names.Subscription("", request.Subscription); err != nil {
+		return err
+	}
+	c, err := dial.Resolve(c)
+	if err != nil {
+		return err
+	}
+	err = administer(ctx, c, request.Subscription, func(ctx context.Context, client pubsubpb.SubscriberClient) error {
+		_, err := client.Seek(ctx, request)
+		return err
+	})
+	if err == nil {
+		return nil
+	}
+	missing := request.Subscription
+	if snapshot := request.GetSnapshot(); snapshot != "" && status.Code(err) == codes.NotFound {
+		missing += " or snapshot " + snapshot
+	}
+	return fmt.Errorf("cannot seek: %w", fault.Explain(err, missing, c))
+}
+
+// deleteTemporary deletes in's subscription, if it was made for the job.
+func (in input) deleteTemporary(ctx context.Context, c connector.Connection) error {
+	if !in.Temporary {
+		return nil
+	}
+	err := administer(ctx, c, in.Subscription, func(ctx context.Context, client pubsubpb.SubscriberClient) error {
+		_, err := client.DeleteSubscription(ctx, &pubsubpb.DeleteSubscriptionRequest{Subscription: in.Subscription})
+		return err
+	})
+	if err == nil || status.Code(err) == codes.NotFound {
+		return nil
+	}
+	return fmt.Errorf("a temporary subscription is left to expire by itself: %w", fault.Explain(err, in.Subscription, c))
+}
+
+// administer makes one call on a connection of its own, and repeats it for a
+// few seconds if the service is unreachable.
+func administer(ctx context.Context, c connector.Connection, subscription string, call func(context.Context, pubsubpb.SubscriberClient) error) error {
+	conn, err := dial.Open(c)
+	if err != nil {
+		return err
+	}
+	defer func() { go conn.Close() }() // It can block.
+	ctx, cancel := context.WithTimeout(dial.Routed(ctx, "subscription", subscription), time.Minute)
+	defer cancel()
+	backoff, giveUp := gax.Backoff{Initial: 100 * time.Millisecond, Max: time.Second}, time.Now().Add(5*time.Second)
+	for {
+		err := call(ctx, pubsubpb.NewSubscriberClient(conn))
+		if err == nil || !fault.Retryable(err) || time.Now().After(giveUp) || gax.Sleep(ctx, backoff.Pause()) != nil {
+			return err
+		}
+	}
+}

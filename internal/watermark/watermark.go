@@ -1,0 +1,136 @@
+// Package watermark estimates how far a subscription has been read, in event
+// time. Pub/Sub delivers in no order and tells nothing of its backlog, so the
+// estimate rests on what was delivered lately.
+package watermark
+
+import "time"
+
+// The default delays. The service's own disorder is small while a reader keeps
+// up; that of producers' clocks and retries is not.
+const (
+	PublishTimeDelay = 2 * time.Second
+	AttributeDelay   = time.Minute
+)
+
+const (
+	// A message that has waited for backlogAge is part of a backlog, which
+	// comes in worse order and with pauses. The watermark then stays at least
+	// backlogDelay behind, and waits at least backlogPatience. That also
+	// outlasts the shortest lease, so what a crashed reader held is waited for.
+	backlogAge      = 5 * time.Second
+	backlogDelay    = time.Minute
+	backlogPatience = 15 * time.Second
+
+	// sampleMessages bounds how many later messages a sample holds the watermark
+	// for, and with that the acks that wait for it.
+	sampleMessages = 200_000
+	// maxStep is the most that one Advance adds to the reading clock, so that a
+	// stall ages no sample.
+	maxStep = 1500 * time.Millisecond
+)
+
+// Estimator is one subscription's watermark. It is not safe for concurrent use.
+//
+// The watermark is the oldest event time delivered lately, and at least the
+// delay behind the newest. When the subscription is idle it follows the clock.
+type Estimator struct {
+	delay   time.Duration
+	current time.Time
+
+	// ceiling is the furthest that any one message has let the watermark go.
+	ceiling time.Time
+	samples []sample
+	// fresh and late sum up what was observed since the last Advance.
+	fresh sample
+	late  bool
+	// patience is how long a quiet must last to be idleness.
+	patience time.Duration
+
+	// clock runs only while the subscription is being read and answers.
+	clock    time.Duration
+	advanced time.Time
+	messages int
+}
+
+// sample holds the watermark at oldest until the clock or the count of
+// messages passes its own.
+type sample struct {
+	oldest   time.Time
+	clock    time.Duration
+	messages int
+}
+
+// New returns an estimator that allows for delay of disorder.
+func New(delay time.Duration) *Estimator {
+	return &Estimator{delay: delay, patience: max(delay, backlogPatience)}
+}
+
+// Current returns the watermark, which is the zero time until there is one.
+func (e *Estimator) Current() time.Time { return e.current }
+
+// Observe takes in a message that is being emitted at now.
+func (e *Estimator) Observe(event, published, now time.Time) {
+	if event.Before(e.current) {
+		e.late = true
+		return
+	}
+	delay, patience := e.delay, e.delay
+	if now.Sub(published) > backlogAge {
+		delay, patience = max(delay, backlogDelay), max(delay, backlogPatience)
+	}
+	e.messages++
+	e.ceiling = later(e.ceiling, event.Add(-delay))
+	if e.fresh.oldest.IsZero() || event.Before(e.fresh.oldest) {
+		e.fresh.oldest = event
+	}
+	e.fresh.clock = max(e.fresh.clock, patience)
+}
+
+// Advance moves the watermark, given the subscriber's Quiet, and returns it.
+func (e *Estimator) Advance(now time.Time, quiet time.Duration, confirmed time.Time) time.Time {
+	var step time.Duration
+	if observed := !e.fresh.oldest.IsZero(); observed || e.late || quiet > 0 && now.Sub(confirmed) <= maxStep {
+		step = min(now.Sub(e.advanced), maxStep)
+		e.clock += step
+	}
+	e.advanced = now
+	if fresh := e.fresh; !fresh.oldest.IsZero() {
+		e.patience = fresh.clock
+		e.samples = append(e.samples, sample{fresh.oldest, e.clock + fresh.clock, e.messages + sampleMessages})
+	}
+
+	next, live := e.ceiling, e.samples[:0]
+	for _, s := range e.samples {
+		if s.clock > e.clock && s.messages > e.messages {
+			live, next = append(live, s), earlier(next, s.oldest)
+		}
+	}
+	switch {
+	case quiet >= e.patience:
+		live, next = nil, confirmed.Add(-e.delay)
+	case e.late && len(live) == 0:
+		// Only late messages are coming. At half speed windows still close,
+		// and a producer that is merely behind still catches up.
+		next = later(next, e.current.Add(step/2))
+	}
+	e.samples, e.fresh, e.late = live, sample{}, false
+	e.Raise(earlier(next, now.Add(-e.delay)))
+	return e.current
+}
+
+// Raise moves the watermark to t, unless it is there already.
+func (e *Estimator) Raise(t time.Time) { e.current = later(e.current, t) }
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
