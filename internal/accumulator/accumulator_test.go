@@ -128,11 +128,13 @@ func TestOnlyItsSenderReleasesABatch(t *testing.T) {
 				letGo := make(chan struct{})
 				f.answer = func(ctx context.Context, r Request) Reply {
 					call, sending = ctx, r
+					r.Body.Ref()
 					<-letGo // As gRPC may, whatever ctx says.
 					return Reply{Verdict: Retry, Err: ctx.Err()}
 				}
 				b := f.Begin(Wants{})
-				f.put(b, "", "precious")
+				precious := strings.Repeat("p", 8000)
+				f.put(b, "", precious)
 				synctest.Wait()
 				held := f.used()
 
@@ -151,15 +153,15 @@ func TestOnlyItsSenderReleasesABatch(t *testing.T) {
 				b.End()
 				expectEmpty(t, f.Accumulator)
 
-				// gRPC's writer can outlive a cancelled call, so the bytes must too.
+				// gRPC's writer can outlive a cancelled call, with a reference to the bytes.
 				next := New(f.config)
 				defer next.Abort()
 				f.answer = func(context.Context, Request) Reply { return Reply{Verdict: Accepted} }
 				b = next.Begin(Wants{})
-				f.put(b, "", "intruder")
+				f.put(b, "", slices.Repeat([]string{strings.Repeat("i", 8000)}, 10)...)
 				f.expectWait(b, nil)
-				if got := payloads(sending); !slices.Equal(got, []string{"precious"}) {
-					t.Errorf("the request became %q", got)
+				if got := payloads(sending); !slices.Equal(got, []string{precious}) {
+					t.Errorf("the request became %.20q", got)
 				}
 			})
 		})

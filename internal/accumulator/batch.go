@@ -14,11 +14,11 @@ type batch struct {
 	lane   *lane
 	bundle *Bundle
 
-	// Once sealed, these never change. Their memory is never reused either, so
-	// gRPC may go on reading a cancelled request for as long as it likes.
+	// Once sealed, these do not change until the batch is finished.
 	wire    wire
 	entries []entry
-	bytes   int // Of the request.
+	pooled  *[]entry // The array behind entries.
+	bytes   int      // Of the request.
 	sealed  bool
 
 	began    time.Time // When the append of its oldest message was called.
@@ -54,8 +54,26 @@ func (b *batch) first() uint64 { return b.entries[0].position }
 
 func (b *batch) append(m *connector.Message, size int, e entry) {
 	b.wire.appendMessage(m, size)
-	b.entries = append(b.entries, e)
+	b.appendEntries(e)
 	b.bytes += limits.FieldSize(size)
+}
+
+func (b *batch) appendEntries(entries ...entry) {
+	if n := len(b.entries) + len(entries); n > cap(b.entries) {
+		larger := entryPool.Get(n)
+		kept := append((*larger)[:0], b.entries...)
+		b.releaseEntries()
+		b.entries, b.pooled = kept, larger
+	}
+	b.entries = append(b.entries, entries...)
+}
+
+func (b *batch) releaseEntries() {
+	if b.pooled != nil {
+		clear(b.entries)
+		entryPool.Put(b.pooled)
+	}
+	b.entries, b.pooled = nil, nil
 }
 
 // outcomes returns the batch's messages as they were appended, stamps included.
@@ -76,14 +94,15 @@ func (a *Accumulator) split(b *batch) {
 	fields, middle := slices.Collect(b.wire.fields()), len(b.entries)/2
 	for _, span := range [][2]int{{0, middle}, {middle, len(fields)}} {
 		half := a.newBatch(b.lane, b.bundle, b.began)
-		half.sealed, half.entries = true, slices.Clone(b.entries[span[0]:span[1]])
+		half.sealed = true
+		half.appendEntries(b.entries[span[0]:span[1]]...)
 		for _, field := range fields[span[0]:span[1]] {
 			half.wire.appendField(field)
 			half.bytes += len(field)
 		}
 		b.lane.enqueue(half)
 	}
-	b.entries = nil
+	b.releaseEntries()
 	a.finish(b)
 }
 
@@ -98,8 +117,8 @@ func (a *Accumulator) finish(b *batch) {
 	for i := range b.entries {
 		cost += b.entries[i].cost
 	}
-	// A stopped timer can keep the batch alive for a while.
-	b.wire, b.entries = wire{}, nil
+	b.wire.release()
+	b.releaseEntries()
 	a.returnToBudget(cost)
 
 	if b.bundle.batches--; b.bundle.batches == 0 {

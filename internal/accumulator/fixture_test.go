@@ -1,7 +1,6 @@
 package accumulator
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +44,7 @@ func testConfig() Config {
 
 func parse(request Request) *pubsubpb.PublishRequest {
 	var parsed pubsubpb.PublishRequest
-	whole := bytes.Join(request.Parts, nil)
+	whole := request.Body.Materialize()
 	if err := proto.Unmarshal(whole, &parsed); err != nil {
 		panic(err)
 	}

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"google.golang.org/grpc/mem"
+
 	"github.com/beampubsub/beampubsub/connector"
 )
 
@@ -20,8 +22,9 @@ const (
 // Request is one attempt to publish a batch.
 type Request struct {
 	Topic string
-	// Parts, joined, are a PublishRequest. They never change.
-	Parts    [][]byte
+	// Body is an encoded PublishRequest. Whatever reads it after Send has
+	// returned must hold a reference.
+	Body     mem.BufferSlice
 	Bytes    int
 	Messages int
 	WantIDs  bool
@@ -89,7 +92,7 @@ func (a *Accumulator) attempt(b *batch, wantIDs bool) Reply {
 	ctx, cancel := context.WithTimeout(b.bundle.calls, timeout)
 	defer cancel()
 	topic := b.lane.key.topic
-	reply := a.config.Send(ctx, Request{topic, b.wire.request(topic), b.bytes, len(b.entries), wantIDs})
+	reply := a.config.Send(ctx, Request{topic, b.wire.freeze(topic), b.bytes, len(b.entries), wantIDs})
 	if time.Since(began) >= timeout {
 		b.timeouts++
 	}

@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
@@ -24,26 +25,35 @@ const (
 	attributeValue = 2<<3 | 2
 )
 
-// maxChunkBytes bounds the room that a batch leaves unused.
-const maxChunkBytes = 32 << 10
+// A chunk has room for as much again as its batch holds, up to chunkBytes or
+// chunkMessages, whichever is more.
+const (
+	chunkBytes    = 32 << 10
+	chunkMessages = 6
+)
 
 // wire is the messages of a PublishRequest, encoded. It grows by chunks, so that
 // a small batch stays small and a large one is never copied. No message spans two.
 type wire struct {
-	chunks [][]byte
+	chunks []*[]byte
 	size   int
+
+	// frozen counts the references to the chunks, once a call may have them. A
+	// chunk is reused only when the batch and gRPC have both let go of it.
+	frozen mem.BufferSlice
 }
 
 // reserve returns the last chunk, with room for n more bytes.
 func (w *wire) reserve(n int) *[]byte {
 	last := len(w.chunks) - 1
-	if last < 0 || cap(w.chunks[last])-len(w.chunks[last]) < n {
-		// As much again as there is, in messages of this size.
-		w.chunks = append(w.chunks, make([]byte, 0, n*max(1, min(w.size, maxChunkBytes)/n)))
+	if last < 0 || cap(*w.chunks[last])-len(*w.chunks[last]) < n {
+		chunk := chunkPool.Get(max(n, min(w.size, max(chunkBytes, chunkMessages*n))))
+		*chunk = (*chunk)[:0]
+		w.chunks = append(w.chunks, chunk)
 		last++
 	}
 	w.size += n
-	return &w.chunks[last]
+	return w.chunks[last]
 }
 
 // appendMessage encodes m, whose size limits.Check gave.
@@ -73,22 +83,33 @@ func (w *wire) appendField(field []byte) {
 func (w *wire) fields() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		for _, chunk := range w.chunks {
-			for len(chunk) > 0 {
-				_, _, n := protowire.ConsumeField(chunk)
-				if !yield(chunk[:n]) {
+			for rest := *chunk; len(rest) > 0; {
+				_, _, n := protowire.ConsumeField(rest)
+				if !yield(rest[:n]) {
 					return
 				}
-				chunk = chunk[n:]
+				rest = rest[n:]
 			}
 		}
 	}
 }
 
-// request returns the parts of a whole PublishRequest.
-func (w *wire) request(topic string) [][]byte {
-	parts := make([][]byte, 0, 1+len(w.chunks))
-	head := appendString(make([]byte, 0, limits.FieldSize(len(topic))), requestTopic, topic)
-	return append(append(parts, head), w.chunks...)
+// freeze returns a whole PublishRequest, the same for every attempt.
+func (w *wire) freeze(topic string) mem.BufferSlice {
+	if w.frozen == nil {
+		w.frozen = make(mem.BufferSlice, 1, 1+len(w.chunks))
+		w.frozen[0] = mem.SliceBuffer(appendString(make([]byte, 0, limits.FieldSize(len(topic))), requestTopic, topic))
+		for _, chunk := range w.chunks {
+			w.frozen = append(w.frozen, mem.NewBuffer(chunk, &chunkPool))
+		}
+	}
+	return w.frozen
+}
+
+// release gives up the batch's own reference. No call may be running.
+func (w *wire) release() {
+	w.frozen.Free()
+	*w = wire{}
 }
 
 // decodeField returns a message that shares no memory with field.

@@ -1,7 +1,6 @@
 package accumulator
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -42,7 +41,7 @@ func FuzzWireMatchesTheGeneratedCode(f *testing.F) {
 			}
 		}
 
-		encoded := bytes.Join(w.request(testTopic), nil)
+		encoded := w.freeze(testTopic).Materialize()
 		var got pubsubpb.PublishRequest
 		if err := proto.Unmarshal(encoded, &got); err != nil || !proto.Equal(&got, want) || len(encoded) != proto.Size(want) {
 			t.Fatalf("%v: got %v, want %v", err, &got, want)
@@ -73,8 +72,8 @@ func BenchmarkEncode(b *testing.B) {
 			size, _ := limits.Check(testTopic, &m)
 			w.appendMessage(&m, size)
 			if i%batch == 0 {
-				w.request(testTopic)
-				w = wire{}
+				w.freeze(testTopic)
+				w.release()
 			}
 		}
 	})

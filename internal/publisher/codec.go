@@ -1,6 +1,8 @@
 package publisher
 
 import (
+	"slices"
+
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
@@ -13,13 +15,12 @@ type codec struct{}
 // Name makes the call look like any other to the server.
 func (codec) Name() string { return "proto" }
 
+// Marshal takes a reference for gRPC, which frees it once the bytes are written
+// or discarded. That can be long after a cancelled call has returned.
 func (codec) Marshal(request any) (mem.BufferSlice, error) {
-	parts := request.([][]byte)
-	buffers := make(mem.BufferSlice, len(parts))
-	for i, part := range parts {
-		buffers[i] = mem.SliceBuffer(part)
-	}
-	return buffers, nil
+	body := request.(mem.BufferSlice)
+	body.Ref()
+	return slices.Clone(body), nil
 }
 
 func (codec) Unmarshal(data mem.BufferSlice, response any) error {

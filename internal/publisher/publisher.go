@@ -149,7 +149,7 @@ func (p *Publisher) publish(ctx context.Context, request accumulator.Request) ([
 		response = new(pubsubpb.PublishResponse)
 	}
 	const method = "/google.pubsub.v1.Publisher/Publish"
-	if err := p.conn.Invoke(dial.Routed(ctx, "topic", request.Topic), method, request.Parts, response, options...); err != nil {
+	if err := p.conn.Invoke(dial.Routed(ctx, "topic", request.Topic), method, request.Body, response, options...); err != nil {
 		return nil, err
 	}
 	ids := response.GetMessageIds()
