@@ -64,8 +64,11 @@ func (s *Server) Hang(method Method, scopes ...Scope) Fault {
 	return s.inject(method, broker.Rule{Hang: true}, scopes)
 }
 
-// Refuse answers calls with code, and does not serve them.
+// Refuse answers calls with code, and does not serve them. It panics on codes.OK.
 func (s *Server) Refuse(method Method, code codes.Code, scopes ...Scope) Fault {
+	if code == codes.OK {
+		panic("pubsubtest: Refuse needs an error code, such as codes.Unavailable")
+	}
 	return s.inject(method, broker.Rule{Refuse: code}, scopes)
 }
 

@@ -1,9 +1,12 @@
 package emulator
 
 import (
+	"slices"
 	"sync"
 
 	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/beampubsub/beampubsub/internal/broker"
@@ -18,7 +21,7 @@ type ledger struct {
 type account struct {
 	topic       string
 	stats       broker.Stats
-	messageOf   map[string]string // Message IDs, by ack ID.
+	messageOf   map[string]string // Message IDs, by the ack ID of a running lease.
 	states      map[string]state  // By message ID.
 	latestAckID map[string]string // By the ID of an outstanding message.
 }
@@ -79,13 +82,28 @@ func (l *ledger) recordCall(method broker.Method, request, response []byte) {
 	case broker.Acknowledge:
 		r := decode[pb.AcknowledgeRequest](request)
 		l.recordStreamRequest(r.Subscription, &pb.StreamingPullRequest{AckIds: r.AckIds})
-	case broker.ModifyAckDeadline:
-		r := decode[pb.ModifyAckDeadlineRequest](request)
-		l.update(r.Subscription, func(a *account) {
-			for _, ackID := range r.AckIds {
-				a.modify(ackID, r.AckDeadlineSeconds)
-			}
-		})
+	}
+}
+
+// recordModification comes before its call, which a redelivery may overtake.
+func (l *ledger) recordModification(request []byte) {
+	r := decode[pb.ModifyAckDeadlineRequest](request)
+	l.update(r.Subscription, func(a *account) {
+		for _, ackID := range r.AckIds {
+			a.modify(ackID, r.AckDeadlineSeconds)
+		}
+	})
+}
+
+// recordRefusedAck notes the IDs that succeeded in a request that failed: on an
+// exactly-once subscription, those that the error leaves out.
+func (l *ledger) recordRefusedAck(request []byte, err error) {
+	for _, detail := range status.Convert(err).Details() {
+		if info, ok := detail.(*errdetails.ErrorInfo); ok {
+			r := decode[pb.AcknowledgeRequest](request)
+			succeeded := slices.DeleteFunc(r.AckIds, func(ackID string) bool { return info.Metadata[ackID] != "" })
+			l.recordStreamRequest(r.Subscription, &pb.StreamingPullRequest{AckIds: succeeded})
+		}
 	}
 }
 
@@ -118,7 +136,7 @@ func (l *ledger) openStream(subscription string) (closeStream func()) {
 func (l *ledger) recordStreamRequest(subscription string, request *pb.StreamingPullRequest) {
 	l.update(subscription, func(a *account) {
 		for _, ackID := range request.AckIds {
-			if id, ok := a.messageOf[ackID]; ok && a.states[id] != acked {
+			if id, ok := a.messageOf[ackID]; ok {
 				a.stats.Acked++
 				a.move(id, acked)
 			}
@@ -133,13 +151,12 @@ func (l *ledger) recordDelivery(subscription string, received []*pb.ReceivedMess
 	l.update(subscription, func(a *account) {
 		for _, m := range received {
 			id := m.GetMessage().GetMessageId()
-			a.messageOf[m.AckId] = id
 			a.stats.Delivered++
 			if a.states[id] != undelivered {
 				a.stats.Redelivered++
 			}
 			a.move(id, outstanding)
-			a.latestAckID[id] = m.AckId
+			a.latestAckID[id], a.messageOf[m.AckId] = m.AckId, id
 		}
 	})
 }
@@ -163,8 +180,8 @@ func (l *ledger) expire(match func(subscription string) bool) map[string][]strin
 }
 
 func (a *account) modify(ackID string, seconds int32) {
-	switch id := a.messageOf[ackID]; {
-	case a.states[id] != outstanding:
+	switch id, running := a.messageOf[ackID]; {
+	case !running:
 	case seconds > 0:
 		a.stats.Extended++
 	default:
@@ -185,5 +202,6 @@ func (a *account) move(messageID string, to state) {
 	count(a.states[messageID], -1)
 	count(to, 1)
 	a.states[messageID] = to
+	delete(a.messageOf, a.latestAckID[messageID])
 	delete(a.latestAckID, messageID)
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/broker"
 )
 
-// halfCloseGrace is how long the emulator gets to end an abandoned stream.
+// halfCloseGrace is how long the emulator gets to end a call that its client has left.
 const halfCloseGrace = 5 * time.Second
 
 // Emulator is Google's emulator behind a proxy that passes calls on unchanged,
@@ -45,9 +45,6 @@ func Start() (*Emulator, error) {
 	return &Emulator{process: p, conn: conn, ledger: ledger{accounts: map[string]*account{}}}, nil
 }
 
-// Addr is the emulator's own address, behind the proxy.
-func (e *Emulator) Addr() string { return e.process.address }
-
 // Close ends the emulator's processes.
 func (e *Emulator) Close() {
 	e.conn.Close()
@@ -69,14 +66,21 @@ func (e *Emulator) ExpireLeases(match func(subscription string) bool) {
 
 // Call passes on a unary call.
 func (e *Emulator) Call(ctx context.Context, method broker.Method, request []byte) ([]byte, error) {
-	// A call that its client gives up may still take effect, and the ledger must know.
-	if method == broker.Publish || method == broker.Acknowledge {
+	if method == broker.ModifyAckDeadline {
+		e.ledger.recordModification(request)
+	}
+	// A call that its client gives up may still take effect, and the ledger must
+	// know. A Pull that is left waiting would only hide messages.
+	if method != broker.Pull {
 		var cancel context.CancelFunc
 		ctx, cancel = outlive(ctx)
 		defer cancel()
 	}
 	var response []byte
 	if err := e.conn.Invoke(ctx, string(method), request, &response); err != nil {
+		if method == broker.Acknowledge {
+			e.ledger.recordRefusedAck(request, err)
+		}
 		return nil, err
 	}
 	e.ledger.recordCall(method, request, response)
@@ -112,9 +116,7 @@ func (e *Emulator) StreamingPull(ctx context.Context, first []byte, client broke
 
 	up := &upstream{stream: stream}
 	forward := func(request []byte) {
-		if up.send(request) {
-			e.ledger.recordStreamRequest(subscription, decode[pb.StreamingPullRequest](request))
-		}
+		up.send(request, func() { e.ledger.recordStreamRequest(subscription, decode[pb.StreamingPullRequest](request)) })
 	}
 	forward(first)
 	defer context.AfterFunc(ctx, up.halfClose)()
@@ -165,10 +167,14 @@ type upstream struct {
 	closed bool
 }
 
-func (u *upstream) send(request []byte) bool {
+// send records and sends a request, unless the stream is half-closed.
+func (u *upstream) send(request []byte, record func()) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return !u.closed && u.stream.SendMsg(request) == nil
+	if !u.closed {
+		record()
+		_ = u.stream.SendMsg(request)
+	}
 }
 
 func (u *upstream) halfClose() {

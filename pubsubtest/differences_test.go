@@ -1,0 +1,140 @@
+package pubsubtest_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/beampubsub/beampubsub/pubsubtest"
+)
+
+// difference is a point on which the two servers disagree. Its probe says what
+// a server did, and uses what is expected only to choose how long to wait.
+type difference struct {
+	name             string
+	broker, emulator string
+	options          options
+	probe            func(s *scene, expected string) string
+}
+
+var differences = []difference{
+	{"101 attributes", "refused", "accepted", nil, publishing(withAttributes(101))},
+	{"An attribute key of 257 bytes", "refused", "accepted", nil, publishing(withAttribute(strings.Repeat("k", 257), "v"))},
+	{"An attribute value of 1,025 bytes", "refused", "accepted", nil, publishing(withAttribute("k", strings.Repeat("v", 1025)))},
+	{"An attribute key that starts with `goog`", "refused", "accepted", nil, publishing(withAttribute("google", "v"))},
+	{"An ordering key of 1,025 bytes", "refused", "accepted", nil, publishing(withKey(strings.Repeat("k", 1025)))},
+	{"Two ordering keys in a request", "refused", "accepted", nil, publishing(withKey("a"), withKey("b"))},
+	{"A request of 10,000,001 bytes or more", "refused", "accepted", nil, publishing(&pb.PubsubMessage{Data: make([]byte, 10_000_001)})},
+	{"An ack request over 512 KiB", "refused", "accepted", nil, hugeAck},
+	{"Stream flow control", "enforced", "ignored", nil, flowControl},
+	{"A stream's ping", "answered", "not answered", nil, ping},
+	{"A subscription's filter", "applied", "ignored", options{pubsubtest.Filter("attributes:wanted")}, filtering},
+	{"A nack of an ordered message", "later ones return too", "only that one returns", ordered, orderedNack},
+	{"Exactly-once: the same ack twice", "accepted", "refused", exactlyOnce, repeatedAck},
+	{"Exactly-once and ordered: one request acks out of order", "accepted", "refused", slices.Concat(ordered, exactlyOnce), shuffledAcks},
+	{"An expiration policy under a day", "refused", "accepted", nil, shortExpiration},
+}
+
+func choose(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
+}
+
+func verdict(err error) string {
+	switch status.Code(err) {
+	case codes.OK:
+		return "accepted"
+	case codes.InvalidArgument:
+		return "refused"
+	}
+	return err.Error()
+}
+
+func publishing(messages ...*pb.PubsubMessage) func(*scene, string) string {
+	return func(s *scene, _ string) string { return verdict(s.tryPublish(messages...)) }
+}
+
+func withAttribute(key, value string) *pb.PubsubMessage {
+	return &pb.PubsubMessage{Attributes: map[string]string{key: value}}
+}
+
+func withAttributes(n int) *pb.PubsubMessage {
+	m := withAttribute("0", "v")
+	for i := range n {
+		m.Attributes[fmt.Sprint(i)] = "v"
+	}
+	return m
+}
+
+func withKey(key string) *pb.PubsubMessage {
+	return &pb.PubsubMessage{Data: []byte("x"), OrderingKey: key}
+}
+
+func hugeAck(s *scene, _ string) string {
+	s.publish("", "x")
+	received := s.pull(1)
+	return verdict(s.ack(slices.Repeat(received, 1+(512<<10)/len(received[0].AckId))...))
+}
+
+func flowControl(s *scene, expected string) string {
+	st := s.open(&pb.StreamingPullRequest{MaxOutstandingMessages: 1})
+	s.publish("", "first")
+	st.receive(1)
+	s.publish("", "second")
+	return choose(st.responds(expected == "ignored"), "ignored", "enforced")
+}
+
+func ping(s *scene, expected string) string {
+	st := s.openLive(&pb.StreamingPullRequest{ProtocolVersion: 1})
+	s.check(st.Send(&pb.StreamingPullRequest{}))
+	return choose(st.responds(expected == "answered"), "answered", "not answered")
+}
+
+func filtering(s *scene, _ string) string {
+	s.check(s.tryPublish(withAttribute("other", "v"), withAttribute("wanted", "v")))
+	return choose(s.pull(1)[0].Message.Attributes["wanted"] == "v", "applied", "ignored")
+}
+
+func orderedNack(s *scene, _ string) string {
+	s.publish("k", "1", "2", "3")
+	received := s.pull(3)
+	s.check(s.ack(received[0]))
+	s.check(s.modify(0, received[1]))
+	s.check(s.ack(received[2]))
+	switch got := strings.Join(payloads(s.pullNow(10)), " "); got {
+	case "2 3":
+		return "later ones return too"
+	case "2":
+		return "only that one returns"
+	default:
+		return "got " + got
+	}
+}
+
+func repeatedAck(s *scene, _ string) string {
+	s.publish("", "x")
+	received := s.pull(1)
+	s.check(s.ack(received...))
+	return verdict(s.ack(received...))
+}
+
+func shuffledAcks(s *scene, _ string) string {
+	s.publish("k", "1", "2")
+	received := s.pull(2)
+	return verdict(s.ack(received[1], received[0]))
+}
+
+func shortExpiration(s *scene, _ string) string {
+	_, err := s.CreateSubscription(s.ctx, &pb.Subscription{
+		Name: s.sub + "-2", Topic: s.topic, ExpirationPolicy: &pb.ExpirationPolicy{Ttl: durationpb.New(time.Hour)},
+	})
+	return verdict(err)
+}
