@@ -1,7 +1,6 @@
 package sink_test
 
 import (
-	"context"
 	"errors"
 	"strings"
 	"testing"
@@ -18,10 +17,10 @@ import (
 	"github.com/beampubsub/beampubsub/residue"
 )
 
-func init() { register.Function2x2(failAtStop) }
+func init() { register.Function1x2(failAtStop) }
 
 // failAtStop fails its bundle while the message before is with the sink.
-func failAtStop(_ context.Context, m connector.Message) (connector.Message, error) {
+func failAtStop(m connector.Message) (connector.Message, error) {
 	if string(m.Data) == "stop" {
 		return m, errors.New("another step failed")
 	}

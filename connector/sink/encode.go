@@ -5,15 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/coders"
 )
 
 // EncodeJSON publishes each element as encoding/json writes it.
@@ -29,15 +28,10 @@ func EncodeProto() Option { return encodeAs(encoding{Option: protoOption}) }
 // Workers find fn by name, so it must be a top-level function, registered in an
 // init function with Beam's register.Function1x2.
 func Encode[T any](fn func(T) (connector.Message, error)) Option {
-	require(fn != nil, funcOption, "the function is nil")
-	name := reflectx.FunctionName(fn)
-	require(!closureName.MatchString(name), funcOption, "%s is a closure or a method value, which cannot travel to a worker: give a top-level function", name)
-	_, err := runtime.ResolveFunction(name, reflect.TypeOf(fn))
-	require(err == nil, funcOption, "workers cannot find %s: register it in an init function with register.Function1x2", name)
-	return encodeAs(encoding{Option: funcOption, Func: &beam.EncodedFunc{Fn: reflectx.MakeFunc(fn)}})
+	encoded, err := coders.Func(fn)
+	require(err == nil, funcOption, "%v", err)
+	return encodeAs(encoding{Option: funcOption, Func: encoded})
 }
-
-var closureName = regexp.MustCompile(`\.func\d+(\.\d+)*$|-fm$`)
 
 const (
 	jsonOption  = "EncodeJSON"

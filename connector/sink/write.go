@@ -13,7 +13,6 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
 	"github.com/beampubsub/beampubsub/connector"
-	_ "github.com/beampubsub/beampubsub/internal/coders" // For the outputs.
 	"github.com/beampubsub/beampubsub/internal/dial"
 	"github.com/beampubsub/beampubsub/internal/names"
 	"github.com/beampubsub/beampubsub/internal/worker"

@@ -141,7 +141,7 @@ func (a *Accumulator) untilAlarm(b *batch) time.Duration {
 
 func (a *Accumulator) ring(b *batch) {
 	if waited, warn := a.stallOrExpire(b); warn {
-		slog.Warn("Publishing has stalled, and will fail at the delivery timeout",
+		slog.Warn("publishing has stalled, and fails if it lasts until the delivery timeout",
 			"topic", b.lane.key.topic, "waited", waited.Round(time.Millisecond), "timeout", a.config.DeliveryTimeout)
 	}
 }
