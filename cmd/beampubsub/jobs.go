@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/spf13/cobra"
+
+	"github.com/beampubsub/beampubsub/connector/source"
+	"github.com/beampubsub/beampubsub/internal/preflight"
+	"github.com/beampubsub/beampubsub/internal/progress"
+	"github.com/beampubsub/beampubsub/internal/publisher"
+	"github.com/beampubsub/beampubsub/pipelines"
+)
+
+func (a *app) relay() *cobra.Command {
+	var f jobFlags
+	cmd := &cobra.Command{
+		Use:   "relay --subscription S --topic T",
+		Short: "Copy a subscription to a topic",
+		Long: `Copy a subscription to a topic: data, attributes and ordering key unchanged.
+A message is acked only once its copy, or its dead letter, is published.`,
+		Example: `  beampubsub relay --project shop --subscription orders-in --topic shipping
+  beampubsub relay --project shop --subscription orders-in --topic shipping \
+      --ordered --dead-letter-topic refused --metrics-addr 127.0.0.1:9464`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.resolve(cmd, "subscription", "topic"); err != nil {
+				return err
+			}
+			relay := pipelines.Relay{Subscription: f.reading.Subscription, Topic: f.writing.Topic, Read: f.sourceOptions(), Write: f.sinkOptions()}
+			return a.planJob(cmd, &f, relay.Pipeline)
+		},
+	}
+	f.declareRoute(cmd)
+	cmd.Flags().BoolVar(&f.ordered, "ordered", false, "keep each ordering key's order, and warn if the subscription has none to keep")
+	f.declareJob(cmd)
+	return cmd
+}
+
+func (a *app) count() *cobra.Command {
+	var (
+		f     jobFlags
+		count pipelines.Count
+		delay time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "count --subscription S --topic T --window D",
+		Short: "Publish message counts for each window of time",
+		Long: `Publish {"key","windowStart","windowEnd","count"} for each fixed window of event
+time and each value of --key-attribute. A message is acked only once its row is
+published. A stop or a crash can give several rows for one window: they add up.`,
+		Example: `  beampubsub count --project shop --subscription clicks-in --topic clicks-per-minute \
+      --window 1m --key-attribute page`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.resolve(cmd, "subscription", "topic", "window"); err != nil {
+				return err
+			}
+			count.Subscription, count.Topic, count.Read, count.Write = f.reading.Subscription, f.writing.Topic, f.sourceOptions(), f.sinkOptions()
+			if delay > 0 {
+				count.Read = append(count.Read, source.WatermarkDelay(delay))
+			}
+			return a.planJob(cmd, &f, count.Pipeline)
+		},
+	}
+	f.declareRoute(cmd)
+	cmd.Flags().Var(duration(&count.Window, 0), "window", "the length of a window (required)")
+	cmd.Flags().StringVar(&count.KeyAttribute, "key-attribute", "", "count each value of the attribute `NAME` apart")
+	cmd.Flags().Var(duration(&delay, 0), "watermark-delay", "how far out of order messages may come (default 2s, or 1m with --timestamp-attribute)")
+	f.declareJob(cmd)
+	return cmd
+}
+
+// jobFlags are those of the commands that run a Beam pipeline.
+type jobFlags struct {
+	clientFlags
+	ordered bool
+	runner  string
+	flink   pipelines.Flink
+}
+
+var flinkFlags = []string{"job-endpoint", "worker-pool", "parallelism", "checkpoint-interval", "flink-rest", "resume-from"}
+
+func (f *jobFlags) declareRoute(cmd *cobra.Command) {
+	f.declareSubscription(cmd, "the `NAME` of the subscription to read")
+	cmd.Flags().StringVar(&f.writing.Topic, "topic", "", "the `NAME` of the topic to publish to (required)")
+}
+
+func (f *jobFlags) declareJob(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.deadLetterTopic, "dead-letter-topic", "", "the `NAME` of a topic for what is refused, which otherwise ends the command")
+	flags.Var(integer(&f.writing.MaxRefusals, publisher.DefaultMaxRefusals, 0, math.MaxInt), "max-refusals", "refusals in a row after which the topic is blamed; 0 is no limit")
+	f.declareConnection(flags)
+	f.declareReading(flags)
+	f.declareWriting(flags)
+
+	flags.StringVar(&f.runner, "runner", "prism", "where to run: `prism|flink`; Prism is embedded")
+	completeWith(cmd, "runner", "prism", "flink")
+	flags.StringVar(&f.flink.JobEndpoint, "job-endpoint", "", "on Flink: the `HOST:PORT` of Beam's job server")
+	flags.StringVar(&f.flink.WorkerPool, "worker-pool", "", "on Flink: the `HOST:PORT` at which each task manager finds its worker (default: in this process)")
+	flags.Var(integer(&f.flink.Parallelism, 1, 1, math.MaxInt), "parallelism", "on Flink: the number of tasks that read")
+	flags.Var(duration(&f.flink.CheckpointInterval, 5*time.Second), "checkpoint-interval", "on Flink: the time between checkpoints")
+	flags.StringVar(&f.flink.RESTURL, "flink-rest", "", "on Flink: the `URL` of its REST API (default: the one that the job server uses)")
+	flags.StringVar(&f.flink.ResumeFrom, "resume-from", "", "on Flink: the `PATH` of the checkpoint that an earlier run's error named")
+}
+
+func (a *app) planJob(cmd *cobra.Command, f *jobFlags, build func() (*beam.Pipeline, error)) error {
+	options, err := f.runnerOptions(cmd)
+	if err != nil {
+		return err
+	}
+	p, err := build()
+	if err != nil {
+		return err
+	}
+	options = append(options, pipelines.ShutdownTimeout(a.shutdownTimeout), pipelines.Restarts(f.restarts))
+	route := preflight.Route{Connection: f.connection, Subscription: f.reading.Subscription, Topic: f.writing.Topic, Ordered: f.ordered}
+	a.task = func(ctx context.Context) error {
+		return route.Guard(ctx, func(ctx context.Context) error { return pipelines.Run(ctx, p, options...) })
+	}
+	if f.flink.WorkerPool == "" { // Otherwise the counts are in other processes.
+		a.figures = progress.Figures{Reads: true, Publishes: true}
+	}
+	return nil
+}
+
+func (f *jobFlags) runnerOptions(cmd *cobra.Command) ([]pipelines.Option, error) {
+	switch {
+	case f.runner == "flink" && f.flink.JobEndpoint == "":
+		return nil, fmt.Errorf("--runner %s needs --job-endpoint", f.runner)
+	case f.runner == "flink":
+		return []pipelines.Option{pipelines.OnFlink(f.flink)}, f.flink.Validate()
+	case f.runner != "prism":
+		return nil, fmt.Errorf("--runner is %q: want prism or flink", f.runner)
+	}
+	for _, name := range flinkFlags {
+		if cmd.Flags().Changed(name) {
+			return nil, fmt.Errorf("--%s needs --runner flink", name)
+		}
+	}
+	return nil, nil
+}

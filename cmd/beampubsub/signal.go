@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+// Together these keep the promise that the process is gone within a second of its budget.
+const (
+	// overtime is for a stop that has used its whole budget to report.
+	overtime = 600 * time.Millisecond
+	// lastWords is for standard error, which may be blocked, to take the reason for a hard exit.
+	lastWords = 100 * time.Millisecond
+)
+
+// stopOnSignal returns a context that ends with SIGINT or SIGTERM. A second
+// signal, or a stop that outlasts its budget, ends the process.
+func (a *app) stopOnSignal() context.Context {
+	// A closed output must be an error to handle, not the death of the process.
+	signal.Ignore(syscall.SIGPIPE)
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		<-signals
+		stop()
+		go slog.Info("stopping; a second signal ends the process at once", "within", a.shutdownTimeout)
+		var why error
+		select {
+		case <-signals:
+			why = errors.New("ended by a second signal: what was not acked will be delivered again")
+		case <-time.After(a.shutdownTimeout + overtime):
+			why = fmt.Errorf("the stop did not end within the shutdown timeout of %v: what was not acked will be delivered again", a.shutdownTimeout)
+		}
+		time.AfterFunc(lastWords, func() { os.Exit(exitFailed) })
+		a.complain(why)
+		a.printResidue()
+		os.Exit(exitFailed)
+	}()
+	return ctx
+}

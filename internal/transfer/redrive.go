@@ -1,0 +1,152 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/accumulator"
+	"github.com/beampubsub/beampubsub/internal/deadletter"
+	"github.com/beampubsub/beampubsub/internal/limits"
+	"github.com/beampubsub/beampubsub/internal/publisher"
+	"github.com/beampubsub/beampubsub/internal/subscriber"
+)
+
+// Redrive publishes dead letters again, and acks each record once its message is published.
+type Redrive struct {
+	Policy
+	Reading
+	// Publisher's topic, if set, takes every message. Otherwise each goes to the
+	// topic that refused it.
+	Publisher publisher.Config
+}
+
+// fate is what is done with a record.
+type fate int
+
+const (
+	handBack fate = iota // The attempt failed before its message was published.
+	done
+	// keep is for a record that cannot be redriven. It stays leased until the
+	// end, since one that is handed back returns at once.
+	keep
+)
+
+// redriving is a Redrive under way.
+type redriving struct {
+	Redrive
+	kept map[string]bool // By the ID of the record.
+}
+
+// Run redrives until the subscription is idle or ctx ends. A record that cannot
+// be redriven is logged once and stays in the subscription, and Run's error
+// counts those.
+func (r Redrive) Run(ctx context.Context) error {
+	// What is refused goes nowhere, so a long run of refusals does no harm.
+	r.Publisher.MaxRefusals = publisher.Off
+	state := &redriving{r, map[string]bool{}}
+	err := r.run(ctx, state.attempt)
+	if len(state.kept) > 0 {
+		err = errors.Join(err, fmt.Errorf("%d of the records could not be redriven, and stay in %s: the lines above say why", len(state.kept), r.Subscription))
+	}
+	return err
+}
+
+func (r *redriving) attempt(a *attempt) error {
+	to, err := a.openPublisher(r.Publisher)
+	if err != nil {
+		return err
+	}
+	from, err := a.openFeed(r.Reading)
+	if err != nil {
+		return err
+	}
+	for {
+		batches, err := gather(a.stopping, from)
+		if err != nil || len(batches) == 0 {
+			return err
+		}
+		if err := r.send(a, from, to, batches); err != nil {
+			return err
+		}
+	}
+}
+
+// gather waits for a batch, and adds those that are ready until they would fill a request.
+func gather(ctx context.Context, from *feed) (batches []subscriber.Batch, err error) {
+	batch, err := from.next(ctx)
+	for messages := 0; len(batch.Messages) > 0; batch, err = from.Take() {
+		batches = append(batches, batch)
+		if messages += len(batch.Messages); messages >= limits.RequestMessages {
+			break
+		}
+	}
+	return batches, err
+}
+
+func (r *redriving) send(a *attempt, from *feed, to *publisher.Publisher, batches []subscriber.Batch) error {
+	bundle := to.Begin(accumulator.Wants{Published: true, Failures: true})
+	defer bundle.End()
+	var err error
+	for _, batch := range batches {
+		for _, record := range batch.Messages {
+			if m, ok := r.restore(record); ok && err == nil && !from.isDuplicate(&m) {
+				err = bundle.Append(a.working, &m, nil, record.ID)
+			}
+		}
+	}
+	err = cmp.Or(bundle.Wait(a.working), err)
+
+	published := map[string]bool{}
+	for _, outcome := range bundle.Take() {
+		if id := outcome.Tag.(string); outcome.Reason == "" {
+			published[id], a.progressed = true, true
+		} else {
+			r.keep(id, fmt.Errorf("it is still %s for topic %.300q: %s", outcome.Reason, outcome.Message.Topic, outcome.Detail))
+		}
+	}
+	for _, batch := range batches {
+		fates := make([]fate, len(batch.Messages))
+		for i, record := range batch.Messages {
+			switch {
+			case r.kept[record.ID]:
+				fates[i] = keep
+			case err == nil || published[record.ID]:
+				fates[i] = done
+			}
+		}
+		leases := subscriber.Group(from.Subscriber, batch.Lease, fates)
+		from.Ack(leases[done])
+		if len(from.Hold(leases[keep])) > 0 {
+			from.keeping = from.Ordered()
+		}
+	}
+	return err
+}
+
+// restore returns the message in a record, addressed, unless the record is to be kept.
+func (r *redriving) restore(record connector.Message) (m connector.Message, ok bool) {
+	if r.kept[record.ID] {
+		return m, false
+	}
+	letter, err := deadletter.Decode(record)
+	m = letter.Message
+	m.ID, m.Topic = cmp.Or(m.ID, record.ID), cmp.Or(r.Publisher.Topic, m.Topic)
+	if err == nil && m.Topic == "" {
+		err = fmt.Errorf("its message was %.40q before it had a topic: give one with --topic", letter.Reason)
+	}
+	if err != nil {
+		r.keep(record.ID, err)
+	}
+	return m, err == nil
+}
+
+func (r *redriving) keep(id string, why error) {
+	if !r.kept[id] {
+		r.kept[id] = true
+		slog.Warn("a record cannot be redriven, and stays in the subscription", "messageId", id, "why", why.Error())
+	}
+}
