@@ -81,20 +81,6 @@ func (j *Job) Cancel(ctx context.Context) error {
 	return nil
 }
 
-// Option returns the value of one of the job's text options, as the job server has set it.
-func (j *Job) Option(ctx context.Context, name string) (string, error) {
-	jobs, err := j.server.jobs.GetJobs(ctx, &jobpb.GetJobsRequest{})
-	if err != nil {
-		return "", fmt.Errorf("asking the job server at %s for its jobs: %s", j.server.endpoint, status.Convert(err).Message())
-	}
-	for _, job := range jobs.GetJobInfo() {
-		if job.GetJobId() == j.id {
-			return job.GetPipelineOptions().GetFields()["beam:option:"+name+":v1"].GetStringValue(), nil
-		}
-	}
-	return "", nil
-}
-
 func (j *Job) outcome(ctx context.Context) error {
 	stream, err := j.server.jobs.GetMessageStream(ctx, &jobpb.JobMessagesRequest{JobId: j.id})
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	jobpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/jobmanagement_v1"
 	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/structpb"
 )
 
 // submitTimeout bounds each step of a submission. A job server that has only just started
@@ -29,6 +30,8 @@ type Options struct {
 	Pool string
 	// Experiments are Beam experiments, such as "prism_disable_sdf_split".
 	Experiments []string
+	// Flink adapts the pipeline to the ways of Beam's Flink runner.
+	Flink bool
 	// Runner holds the runner's own options by their snake-case names, such as
 	// "checkpointing_interval". Values are whatever encodes as JSON.
 	Runner map[string]any
@@ -86,6 +89,35 @@ func (s *Server) Submit(ctx context.Context, p *beam.Pipeline, opts Options) (_ 
 	return s.watch(started.GetJobId(), pool), nil
 }
 
+// Default returns the value that a remote job server gives to a text option. It
+// tells that only of a job, so it is given an empty one, which fails harmlessly.
+func (s *Server) Default(ctx context.Context, option string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, submitTimeout)
+	defer cancel()
+	prepared, err := s.jobs.Prepare(ctx, &jobpb.PrepareJobRequest{
+		JobName:         "beampubsub-probe",
+		Pipeline:        &pipepb.Pipeline{Components: new(pipepb.Components)},
+		PipelineOptions: new(structpb.Struct),
+	})
+	if err != nil {
+		return "", s.refused(err)
+	}
+	probe, err := s.jobs.Run(ctx, &jobpb.RunJobRequest{PreparationId: prepared.GetPreparationId()})
+	if err != nil {
+		return "", s.refused(err)
+	}
+	jobs, err := s.jobs.GetJobs(ctx, &jobpb.GetJobsRequest{})
+	if err != nil {
+		return "", s.refused(err)
+	}
+	for _, job := range jobs.GetJobInfo() {
+		if job.GetJobId() == probe.GetJobId() {
+			return job.GetPipelineOptions().GetFields()["beam:option:"+option+":v1"].GetStringValue(), nil
+		}
+	}
+	return "", nil
+}
+
 func (s *Server) refused(err error) error {
 	return fmt.Errorf("the job server at %s did not take the job: %s", s.endpoint, status.Convert(err).Message())
 }
@@ -94,6 +126,10 @@ func prepareRequest(ctx context.Context, p *beam.Pipeline, opts Options) (*jobpb
 	pipeline, err := marshal(ctx, p, opts.Pool)
 	if err != nil {
 		return nil, err
+	}
+	if opts.Flink {
+		joinRoots(pipeline.GetComponents())
+		separateSplittableCoders(pipeline.GetComponents())
 	}
 	name := cmp.Or(opts.Name, "beampubsub")
 	fields := map[string]any{

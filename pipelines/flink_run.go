@@ -1,0 +1,244 @@
+package pipelines
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/googleapis/gax-go/v2"
+
+	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/flink"
+	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/runner"
+	"github.com/beampubsub/beampubsub/internal/worker"
+)
+
+const (
+	flinkPollInterval = time.Second
+	flinkRetryWait    = 200 * time.Millisecond
+	// progressCheckpoints is how many it takes for a message to be acked.
+	progressCheckpoints = 2
+)
+
+// flinkRun follows one job on Flink from its submission to its end.
+type flinkRun struct {
+	settings
+	cluster    *flink.Cluster
+	name, pool string
+	submission *runner.Job
+	job        *flink.Job  // nil until the job server has handed it to Flink
+	workers    *worker.Job // those in this process, if any; it keeps the stop's budget
+
+	// holdsAcked says that checkpoints may hold results of acked messages.
+	holdsAcked  bool
+	checkpoint  string // the latest
+	checkpoints int    // completed so far
+
+	lastFailure          flink.Failure
+	checkpointsAtFailure int
+	inARow               int
+	unreachable          bool
+}
+
+// supervise returns when the job has ended, or could not be stopped.
+func (r *flinkRun) supervise(ctx context.Context) error {
+	for {
+		wait := flinkPollInterval
+		if r.job == nil {
+			wait = flinkRetryWait
+		}
+		if gax.Sleep(ctx, wait) != nil {
+			return r.stop(ctx, nil)
+		}
+		over, err := r.poll(ctx)
+		switch {
+		case over && r.job == nil:
+			return err
+		case over:
+			return r.stop(ctx, err)
+		case ctx.Err() == nil && r.unreachable != (err != nil):
+			if r.unreachable = err != nil; r.unreachable {
+				slog.Warn("Flink's REST API does not answer; the job may well be running", "job", r.name, "error", err)
+			} else {
+				slog.Info("Flink's REST API answers again", "job", r.name)
+			}
+		}
+	}
+}
+
+// poll reports whether the job is over or must be stopped, with its failure if
+// it has one. Otherwise an error means that Flink could not be asked.
+func (r *flinkRun) poll(ctx context.Context) (over bool, err error) {
+	if r.job == nil {
+		return r.find(ctx)
+	}
+	state, err := r.job.State(ctx)
+	if errors.Is(err, flink.ErrUnknown) {
+		return true, fmt.Errorf("job %s is no longer known to Flink, whose job manager needs high availability to keep jobs across a restart", r.name)
+	}
+	if err != nil {
+		return false, err
+	}
+	if err := r.noteCheckpoints(ctx); err != nil {
+		return false, err
+	}
+	failures, err := r.job.Failures(ctx)
+	if err != nil {
+		return false, err
+	}
+	for _, f := range failures {
+		if f.Timestamp > r.lastFailure.Timestamp {
+			if err := r.noteFailure(f, state); err != nil {
+				return true, err
+			}
+		}
+	}
+	switch state {
+	case flink.Running:
+		// Flink keeps a job going even when its sources have all stopped.
+		return r.job.Reached(ctx, worker.EndOfTime)
+	case flink.Canceled:
+		return true, fmt.Errorf("job %s was cancelled on Flink", r.name)
+	case flink.Failed:
+		return true, r.explain(r.lastFailure.Trace)
+	default:
+		return state == flink.Finished, nil
+	}
+}
+
+// find looks for the job on the cluster, and reports whether it will never get there.
+func (r *flinkRun) find(ctx context.Context) (never bool, err error) {
+	select {
+	case <-r.submission.Done():
+		never = true
+	default:
+	}
+	r.job, err = r.cluster.Find(ctx, r.name)
+	switch {
+	case err == nil:
+		slog.Info("the job is on Flink", "job", r.name, "id", r.job.ID)
+		return false, nil
+	case !errors.Is(err, flink.ErrUnknown):
+		return false, err
+	case !never:
+		return false, nil
+	}
+	err = cmp.Or(r.submission.Wait(), errors.New("it ended on some other cluster than the one whose REST API was given"))
+	return true, &failure{fmt.Errorf("the job did not start on Flink: %s", javaCause(err.Error())), err.Error()}
+}
+
+func (r *flinkRun) noteCheckpoints(ctx context.Context) error {
+	completed, latest, err := r.job.Checkpoints(ctx)
+	if err == nil {
+		r.checkpoints, r.checkpoint = completed, cmp.Or(latest, r.checkpoint)
+	}
+	if errors.Is(err, flink.ErrUnknown) {
+		return nil // The job is still starting.
+	}
+	return err
+}
+
+// noteFailure holds Flink's restarts to the rules of [Restarts], and returns an error to end them.
+func (r *flinkRun) noteFailure(f flink.Failure, state flink.State) error {
+	if r.checkpoints >= r.checkpointsAtFailure+progressCheckpoints {
+		r.inARow = 0
+	}
+	r.lastFailure, r.checkpointsAtFailure = f, r.checkpoints
+	err := r.explain(f.Trace)
+	switch {
+	case fault.IsPermanent(err) || state == flink.Failed:
+		return err
+	case r.inARow == r.restarts:
+		return gaveUp(r.restarts, err)
+	}
+	r.inARow++
+	metrics.Restarts.Inc()
+	slog.Warn("the job failed, and Flink restarts it", "job", r.name, "error", err.Error())
+	return nil
+}
+
+func (r *flinkRun) explain(trace string) error {
+	if !strings.Contains(trace, "ExternalEnvironmentFactory.createEnvironment") {
+		// The last line is the cause when no DoFn is to blame.
+		return &failure{causeIn(trace + "\n" + javaCause(trace)), trace}
+	}
+	cause := fmt.Errorf("a task manager finds no worker pool at %s (%s): start one beside each, and give its address with --worker-pool (Flink.WorkerPool)", r.pool, javaCause(trace))
+	if r.checkpoints == 0 && r.inARow == 0 {
+		cause = fault.Permanent(cause) // It has never answered.
+	}
+	return &failure{cause, trace}
+}
+
+func javaCause(trace string) string {
+	line, _, _ := strings.Cut(flink.Cause(trace), "\n")
+	return fmt.Sprintf("%.500s", line)
+}
+
+// stop ends the job within the budget: by a drain, unless there is a cause not
+// to or that fails, and then by cancelling it.
+func (r *flinkRun) stop(ctx context.Context, cause error) error {
+	r.workers.Forgive()
+	giveUp, deadline := r.workers.StartBudget()
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	defer cancel()
+
+	for r.job == nil { // The job server cannot be told to hold it back.
+		if never, _ := r.find(ctx); never {
+			return cause
+		}
+		if r.job == nil && gax.Sleep(ctx, flinkRetryWait) != nil {
+			return fmt.Errorf("job %s had not reached Flink when the shutdown timeout ended, and may yet: cancel it there", r.name)
+		}
+	}
+	var undrained error
+	if cause == nil {
+		if undrained = r.drain(ctx, giveUp); undrained == nil {
+			return nil
+		}
+	}
+	state, err := r.job.Cancel(ctx)
+	if state == flink.Finished && cause == nil {
+		return nil
+	}
+	if err != nil && !errors.Is(err, flink.ErrUnknown) {
+		return errors.Join(cause, fmt.Errorf("job %s could not be stopped within the shutdown timeout (%w): cancel it on Flink", r.name, err))
+	}
+	_ = r.noteCheckpoints(ctx) // Failing that, the last one seen is named.
+	switch {
+	case r.holdsAcked && r.checkpoint != "":
+		return fmt.Errorf("%w\nresults of acked messages that are not yet written are in a checkpoint: run the same pipeline with --resume-from (Flink.ResumeFrom) %s",
+			cmp.Or(cause, undrained), r.checkpoint)
+	case errors.Is(undrained, errDrainTimedOut):
+		return fmt.Errorf("%w, so what it had in flight was handed back", undrained)
+	default:
+		return cause // A job that was between attempts had nothing in flight.
+	}
+}
+
+var errDrainTimedOut = errors.New("the job did not drain within the shutdown timeout")
+
+func (r *flinkRun) drain(ctx context.Context, giveUp time.Time) error {
+	ctx, cancel := context.WithDeadline(ctx, giveUp)
+	defer cancel()
+	for {
+		if state, _ := r.job.State(ctx); state.Ended() {
+			return fmt.Errorf("the job had ended as %s", state)
+		}
+		// Flink refuses until every task is running, which only a job that
+		// holds something has to wait for.
+		err := r.job.Drain(ctx)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() == nil && !r.holdsAcked:
+			return err
+		case gax.Sleep(ctx, flinkRetryWait) != nil:
+			return errDrainTimedOut
+		}
+	}
+}
