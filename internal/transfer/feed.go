@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
@@ -69,4 +70,31 @@ func (f *feed) isDuplicate(m *connector.Message) bool {
 	}
 	metrics.ForSource(f.Subscription).Duplicates.Inc()
 	return true
+}
+
+// acker gathers leases for a moment, so that messages that are written one by
+// one do not cost a call each.
+type acker struct {
+	from *feed
+
+	mu     sync.Mutex
+	leases []*subscriber.Lease
+	used   bool
+}
+
+func (a *acker) add(lease *subscriber.Lease) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.leases, a.used = append(a.leases, lease), true; len(a.leases) == 1 {
+		time.AfterFunc(10*time.Millisecond, func() { a.flush() })
+	}
+}
+
+// flush acks what has gathered, and reports whether anything ever has.
+func (a *acker) flush() (used bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.from.Ack(a.leases...)
+	a.leases = nil
+	return a.used
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"math"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -64,8 +63,8 @@ func (t Tail) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		var acked atomic.Bool
-		defer func() { a.progressed = acked.Load() }()
+		written := &acker{from: f}
+		defer func() { a.progressed = written.flush() }()
 		// If a write blocks, the close hands its messages back.
 		return t.awaitWrites(ctx, func() error {
 			for p.left > 0 {
@@ -77,8 +76,7 @@ func (t Tail) Run(ctx context.Context) error {
 				if err := out.deliver(lines); err != nil {
 					return writeFailure(err)
 				}
-				f.Ack(f.PutBack(batch, n).Lease)
-				acked.Store(true)
+				written.add(f.PutBack(batch, n).Lease)
 			}
 			return nil
 		})
