@@ -105,6 +105,7 @@ func cancelledPullTakesNothing(s *scene) {
 	defer time.AfterFunc(patience(false), cancel).Stop()
 	_, err := s.Pull(ctx, &pb.PullRequest{Subscription: s.sub, MaxMessages: 10})
 	s.wantCode(err, codes.Canceled)
+	s.wantPayloads(s.pullNow(10)) // A round trip, behind the cancellation.
 	s.publish("", "x")
 	s.wantPayloads(s.pull(1), "x")
 }

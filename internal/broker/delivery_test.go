@@ -29,9 +29,9 @@ func TestLeasesEndOnTime(t *testing.T) {
 			after   time.Duration
 			payload string
 		}{{5 * time.Second, "shortened"}, {15 * time.Second, "plain"}, {10 * time.Second, "extended"}} {
-			time.Sleep(step.after - 1)
+			time.Sleep(step.after - time.Nanosecond)
 			s.expect()
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			again := s.expect(step.payload)
 			if len(again[0]) != 176 || slices.Contains(first, again[0]) {
 				h.Errorf("ack ID %q is not a new one of 176 bytes", again[0])
