@@ -83,7 +83,7 @@ var (
 	trailer = regexp.MustCompile(`(\[[\w/+:-]+\]| \([^()]*\)| M=[+-][\d.]+)$`)
 	// zone is last in the text. A name counts only if it is UTC's, since others
 	// are ambiguous, or if an offset comes before it.
-	zone = regexp.MustCompile(`^(.*\d) ?(?:Z|UTC|GMT|(?:UTC|GMT)?([+-]\d\d)(?::?(\d\d))?(?: [A-Z]{3,5}| [+-]\d{2,4})?)$`)
+	zone = regexp.MustCompile(`^(.*?\d) ?(?:Z|UTC|GMT|(?:UTC|GMT)?([+-]\d\d)(?::?(\d\d))?(?: [A-Z]{3,5}| [+-]\d{2,4})?)$`)
 
 	layouts = []string{
 		"2006-01-02T15:04:05", "2006-01-02 15:04:05", "2006-01-02T15:04", "2006-01-02 15:04",
