@@ -81,7 +81,7 @@ func (r *flinkRun) poll(ctx context.Context) (over bool, err error) {
 	if errors.Is(err, flink.ErrUnknown) {
 		return true, fmt.Errorf("job %s is no longer known to Flink, whose job manager needs high availability to keep jobs across a restart", r.name)
 	}
-	if err != nil {
+	if err != nil || state == flink.Initializing { // Until then Flink answers nothing else.
 		return false, err
 	}
 	if err := r.noteCheckpoints(ctx); err != nil {
@@ -163,13 +163,21 @@ func (r *flinkRun) noteFailure(f flink.Failure, state flink.State) error {
 }
 
 func (r *flinkRun) explain(trace string) error {
-	if !strings.Contains(trace, "ExternalEnvironmentFactory.createEnvironment") {
-		// The last line is the cause when no DoFn is to blame.
-		return &failure{causeIn(trace + "\n" + javaCause(trace)), trace}
-	}
-	cause := fmt.Errorf("a task manager finds no worker pool at %s (%s): start one beside each, and give its address with --worker-pool (Flink.WorkerPool)", r.pool, javaCause(trace))
-	if r.checkpoints == 0 && r.inARow == 0 {
-		cause = fault.Permanent(cause) // It has never answered.
+	var cause error
+	switch root := javaCause(trace); {
+	case strings.Contains(trace, "Error received from SDK harness"):
+		cause = causeIn(trace + "\n" + root) // The last line is the cause if no DoFn is to blame.
+	case strings.Contains(trace, "ExternalEnvironmentFactory.createEnvironment"):
+		cause = fmt.Errorf("a task manager finds no worker pool at %s (%s): start one beside each, and give its address with --worker-pool (Flink.WorkerPool)", r.pool, root)
+		if r.checkpoints == 0 && r.inARow == 0 {
+			cause = fault.Permanent(cause) // It has never answered.
+		}
+	case strings.Contains(trace, "CANCELLED: client cancelled"):
+		cause = fmt.Errorf("a task manager lost its worker pool at %s", r.pool)
+	case strings.Contains(trace, "NoResourceAvailableException"):
+		cause = fmt.Errorf("the cluster has too few free slots for parallelism %d: add task managers, or lower it", max(r.flink.Parallelism, 1))
+	default:
+		cause = fmt.Errorf("the job failed on Flink: %s", root)
 	}
 	return &failure{cause, trace}
 }

@@ -42,7 +42,7 @@ func join(errs ...error) error {
 // doFnError finds what a DoFn returned or panicked with, below Beam's account of
 // the DoFn.
 var (
-	doFnError  = regexp.MustCompile(`DoFn\[UID:\d+, PID:[^,]*, Name: ([^\]]*)\] returned error:?\s*(?:caused by:)?\s*([^\n]*)`)
+	doFnError  = regexp.MustCompile(`DoFn\[UID:\d+, PID:[^,]*, Name: ([^\]]*)\] (?:returned error|failed):?\s*(?:caused by:)?\s*([^\n]*)`)
 	doFnPanic  = regexp.MustCompile(`panic: ([^\n]*)`)
 	undeclared = regexp.MustCompile(`[^\n]*(not found\. Register|failed to find external key|unregistered)[^\n]*`)
 )

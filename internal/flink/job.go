@@ -27,10 +27,11 @@ type State string
 
 // The states that matter here. There are more, all of them passing.
 const (
-	Running  State = "RUNNING"
-	Finished State = "FINISHED"
-	Canceled State = "CANCELED"
-	Failed   State = "FAILED"
+	Initializing State = "INITIALIZING"
+	Running      State = "RUNNING"
+	Finished     State = "FINISHED"
+	Canceled     State = "CANCELED"
+	Failed       State = "FAILED"
 )
 
 // Ended reports whether the job will never run again.

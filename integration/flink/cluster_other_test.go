@@ -1,0 +1,7 @@
+//go:build unix && !linux
+
+package flink
+
+import "syscall"
+
+func endsWithTheTest() *syscall.SysProcAttr { return nil }

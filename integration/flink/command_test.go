@@ -1,0 +1,91 @@
+//go:build unix
+
+package flink
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"syscall"
+	"testing"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/testbinary"
+)
+
+func (s *scene) command(name string, args ...string) *testbinary.Process {
+	return testbinary.Start(s.t, append([]string{
+		name, "--emulator", s.Addr(), "--subscription", s.Subscription("input"), "--topic", s.Topic("output"),
+		"--runner", "flink", "--job-endpoint", s.cluster.JobEndpoint, "--worker-pool", s.flink().WorkerPool,
+		"--parallelism", "2", "--checkpoint-interval", "2s",
+	}, args...)...)
+}
+
+func TestRelayCommandCopiesOnBothTaskManagers(t *testing.T) {
+	const n = 10_000
+	s := newScene(t)
+	s.startPools(commandPool)
+	relay := s.command("relay")
+	s.awaitReaders()
+
+	want := map[string]connector.Message{}
+	for range n / 100 {
+		batch := make([]connector.Message, 100)
+		for i := range batch {
+			id := fmt.Sprint(len(want))
+			batch[i] = connector.Message{Data: []byte("\x00\xff" + id), Attributes: map[string]string{"id": id, "é": ""}, OrderingKey: fmt.Sprint("key", (len(want)/100)%7)}
+			want[id] = batch[i]
+		}
+		s.Publish("input", batch...)
+	}
+	s.AwaitAcked("input")
+	for i, p := range s.pools {
+		received := s.metric(p, "beampubsub_source_messages_received_total")
+		if t.Logf("task manager %d received %v", i, received); received == 0 {
+			t.Errorf("task manager %d did none of the work", i)
+		}
+	}
+	relay.Signal(syscall.SIGTERM)
+	if result := relay.Wait(patience); result.Status != 0 {
+		t.Fatal(result)
+	}
+	s.await("the readers to close", func() bool { return s.Stats("input").OpenStreams == 0 })
+
+	for _, got := range s.Drain("output") {
+		m := want[got.Attributes["id"]]
+		if string(got.Data) != string(m.Data) || !maps.Equal(got.Attributes, m.Attributes) || got.OrderingKey != m.OrderingKey {
+			t.Fatalf("got %+v, want %+v once", got, m)
+		}
+		delete(want, got.Attributes["id"])
+	}
+	if len(want) > 0 {
+		t.Errorf("%d messages were not copied", len(want))
+	}
+}
+
+// Receipts are grouped on one task manager, which acks for both.
+func TestCountCommandAcksAcrossTaskManagersAndEndsWhenIdle(t *testing.T) {
+	const n = 2000
+	s := newScene(t)
+	s.startPools(commandPool)
+	count := s.command("count", "--window", "1s", "--until-idle", "5s")
+	s.awaitReaders()
+	for range n / 50 {
+		s.send(50, nil)
+	}
+	if result := count.Wait(patience); result.Status != 0 {
+		t.Fatal(result)
+	}
+	s.AwaitAcked("input")
+	total := 0
+	for _, m := range s.Drain("output") {
+		var row struct{ Count int }
+		if err := json.Unmarshal(m.Data, &row); err != nil {
+			t.Fatal(err)
+		}
+		total += row.Count
+	}
+	if total != n {
+		t.Errorf("counted %d messages, want %d", total, n)
+	}
+}

@@ -1,0 +1,160 @@
+//go:build unix
+
+package flink
+
+import (
+	"net/http"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/beampubsub/beampubsub/pipelines"
+	"github.com/beampubsub/beampubsub/pubsubtest"
+)
+
+func TestRelayLosesNothing(t *testing.T)    { testLosesNothing(t, false) }
+func TestWindowedLosesNothing(t *testing.T) { testLosesNothing(t, true) }
+
+func testLosesNothing(t *testing.T, windowed bool) {
+	s := newScene(t)
+	s.startPools(testPool)
+	f := s.flink()
+	f.CheckpointInterval = 3 * time.Second
+	_, stop := s.run(s.pipeline(windowed), f)
+	s.awaitReaders()
+
+	underTraffic := func(what string, condition func() bool) {
+		t.Helper()
+		s.await(what, func() bool {
+			s.send(20, nil)
+			return condition()
+		})
+	}
+	for _, fault := range []struct {
+		name   string
+		strike func()
+	}{
+		{"a failing DoFn", s.sendFailure},
+		{"a killed worker pool", func() {
+			s.pools[0].Kill()
+			s.pools[0] = s.startPool(0, testPool)
+		}},
+		{"a killed task manager", func() {
+			if err := syscall.Kill(s.cluster.taskManager(1), syscall.SIGKILL); err != nil {
+				t.Fatal(err)
+			}
+		}},
+	} {
+		// Strike between two checkpoints, once bundles have ended that neither holds.
+		checkpoints, failures := s.cluster.progress(t)
+		underTraffic("a checkpoint before "+fault.name, func() bool {
+			now, _ := s.cluster.progress(t)
+			return now > checkpoints
+		})
+		delivered := s.Stats("input").Delivered
+		underTraffic("deliveries before "+fault.name, func() bool { return s.Stats("input").Delivered >= delivered+200 })
+		fault.strike()
+		underTraffic("Flink to notice "+fault.name, func() bool {
+			_, now := s.cluster.progress(t)
+			return now > failures
+		})
+	}
+	s.await("the job to run again", func() bool { return s.Stats("input").OpenStreams == 2 })
+	s.AwaitAcked("input")
+	if err := stop(); err != nil {
+		t.Fatal(err)
+	}
+	s.wantAllCopied()
+}
+
+func TestAbandonedCloseShowsInTheNextAttempt(t *testing.T) {
+	const abandoned = "beampubsub_subscriber_shutdowns_abandoned_total"
+	s := newScene(t)
+	s.startPools(testPool)
+	total := func() float64 { return s.metric(s.pools[0], abandoned) + s.metric(s.pools[1], abandoned) }
+	_, stop := s.run(s.pipeline(false), s.flink())
+	s.awaitReaders()
+
+	hang := s.Hang(pubsubtest.Acknowledge)
+	s.send(1, nil)
+	s.await("an ack to hang", func() bool { return hang.Hits() > 0 })
+	if n := total(); n != 0 {
+		t.Fatalf("%v closes were abandoned before any began", n)
+	}
+	s.sendFailure()
+	s.await("the close to be abandoned", func() bool { return total() > 0 })
+	hang.Heal()
+
+	s.send(100, nil)
+	s.AwaitAcked("input") // by the next attempt, in the same two processes
+	if n := total(); n == 0 {
+		t.Error("the next attempt does not show the abandoned close")
+	}
+	if err := stop(); err != nil {
+		t.Fatal(err)
+	}
+	s.wantAllCopied()
+	for _, p := range s.pools {
+		p.Signal(syscall.SIGTERM)
+		if result := p.Wait(patience); result.Status != 0 {
+			t.Errorf("a pool's own stop was clean, but it ended with %v", result)
+		}
+	}
+}
+
+func TestCancelledJobNamesTheCheckpointToResumeFrom(t *testing.T) {
+	s := newScene(t)
+	f := s.flink()
+	f.WorkerPool, f.CheckpointInterval = "", 500*time.Millisecond // The workers are in this process.
+	wait, _ := s.run(s.pipeline(true), f)
+	s.send(500, nil)
+	s.AwaitAcked("input")
+	fetch(t, http.MethodPatch, s.cluster.RESTURL+s.cluster.liveJobs(t)[0])
+	err := wait()
+	if err == nil {
+		t.Fatal("Run took a cancellation that stranded acked messages for a clean stop")
+	}
+	if f.ResumeFrom = regexp.MustCompile(`file:\S+`).FindString(err.Error()); f.ResumeFrom == "" {
+		t.Fatalf("no checkpoint is named in: %v", err)
+	}
+
+	s.await("the readers to close", func() bool { return s.Stats("input").OpenStreams == 0 })
+	_, stop := s.run(s.pipeline(true), f)
+	s.awaitReaders()
+	if err := stop(); err != nil {
+		t.Fatal(err)
+	}
+	s.wantAllCopied()
+}
+
+func TestRunEndsTheJobAndSaysWhy(t *testing.T) {
+	s := newScene(t)
+	wantError := func(f pipelines.Flink, want string, options ...pipelines.Option) {
+		t.Helper()
+		wait, _ := s.run(s.pipeline(false), f, options...)
+		err := wait()
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Count(err.Error(), "\n") > 2 {
+			t.Errorf("got %v, want a short error with %q", err, want)
+		}
+		t.Log(err)
+		if jobs := s.cluster.liveJobs(t); len(jobs) > 0 {
+			t.Fatalf("%v is left running", jobs)
+		}
+	}
+	wantError(s.flink(), "no worker pool at worker-pool:"+s.poolPort)
+
+	s.startPools(testPool)
+	missing := s.flink()
+	missing.ResumeFrom = "file:" + t.TempDir() + "/chk-1"
+	wantError(missing, "chk-1")
+
+	s.sendFailure()
+	wantError(s.flink(), "told to fail", pipelines.Restarts(0))
+
+	s.Refuse(pubsubtest.StreamingPull, codes.PermissionDenied)
+	wantError(s.flink(), s.Subscription("input"), pipelines.Restarts(-1))
+}
