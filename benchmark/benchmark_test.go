@@ -1,0 +1,163 @@
+package main
+
+import (
+	"encoding/xml"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/emulator"
+	"github.com/beampubsub/beampubsub/internal/testbinary"
+)
+
+func TestMain(m *testing.M) {
+	if _, isChild := os.LookupEnv(roleVariable); isChild {
+		main()
+		return
+	}
+	m.Run()
+}
+
+func needLinux(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the benchmark reads CPU time and memory from Linux")
+	}
+}
+
+// A run fails unless its output is its input, so this needs no figure.
+func TestEveryContenderCompletesEveryScenario(t *testing.T) {
+	needLinux(t)
+	for _, s := range allScenarios() {
+		t.Run(s.Name, func(t *testing.T) {
+			t.Parallel()
+			var out strings.Builder
+			err := benchmark(t.Context(), []string{"-scenarios", s.Name, "-scale", "0.002", "-repeats", "1", "-binary", testbinary.Path(t)}, &out, io.Discard)
+			if err != nil && strings.Contains(err.Error(), emulator.ErrNotInstalled.Error()) && os.Getenv("CI") == "" {
+				t.Skip(err)
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, c := range s.contenders {
+				if !strings.Contains(out.String(), "| "+contenderTitles[c]+" |") {
+					t.Errorf("no row for %s in:\n%s", c, &out)
+				}
+			}
+		})
+	}
+}
+
+func TestAContenderThatQuitsFailsTheRun(t *testing.T) {
+	needLinux(t)
+	err := benchmark(t.Context(), []string{"-scenarios", "small", "-binary", "true"}, io.Discard, io.Discard)
+	if err == nil || !strings.Contains(err.Error(), "0 of 1000000 messages were acked") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnIncompleteRunIsRefused(t *testing.T) {
+	small, large, count := scenario{Messages: distinct, Bytes: 8}, scenario{Messages: 21 * distinct}, scenario{Messages: distinct, Count: true}
+	whole := small.inputs()
+	changed := slices.Clone(whole)
+	changed[7].Attributes = nil
+	for _, c := range []struct {
+		name   string
+		s      scenario
+		acks   int
+		output []connector.Message
+		want   string
+	}{
+		{"whole", small, distinct, whole, ""},
+		{"unacked", small, distinct - 1, whole, "999 of 1000 messages were acked"},
+		{"lost", small, distinct, whole[1:], "the output has 999 messages"},
+		{"changed", small, distinct, changed, "0 exact copies of message 7"},
+		{"lost from a large backlog", large, large.Messages, whole, "the output has 1000 messages"},
+		{"miscounted", count, distinct, []connector.Message{{Data: []byte(`{"count":999}`)}}, "add up to 999"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			srv, err := newServer(c.s)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer srv.Close()
+			if err := srv.prepare(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			_, err = srv.Receive(t.Context(), inputSubscription, c.acks)
+			if err := errors.Join(err, srv.Publish(t.Context(), outputTopic, c.output...)); err != nil {
+				t.Fatal(err)
+			}
+			if err := srv.verify(); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+				t.Errorf("got %v, want %q", err, c.want)
+			}
+		})
+	}
+}
+
+func TestWrongFlagsAreExplained(t *testing.T) {
+	for args, want := range map[string]string{
+		"-scenarios smal":                   `no scenario "smal": choose from small,`,
+		"-contenders java":                  `no contender "java"`,
+		"-scenarios count -contenders bare": "none of these contenders",
+		"-scale NaN":                        "-scale must be",
+		"-repeats 0":                        "-repeats must be",
+		"-write -scenarios small":           "cannot go with",
+		"small":                             "pick scenarios with -scenarios",
+	} {
+		if _, err := parsePlan(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}
+
+func TestPercentilesAreByNearestRank(t *testing.T) {
+	var w stopwatch
+	for lap := range time.Duration(200) {
+		w.laps = append(w.laps, 200-lap)
+	}
+	if p50, p99 := w.percentile(50), w.percentile(99); p50 != 100 || p99 != 198 {
+		t.Errorf("got %d and %d of 1 to 200", p50, p99)
+	}
+}
+
+func TestFiguresReplaceTheMarkedPartOfEachPage(t *testing.T) {
+	r := results{scenarios: allScenarios(), samples: map[pairing][]sample{}}
+	for _, s := range r.scenarios {
+		for _, factor := range []float64{2, 1, 0.5} {
+			r.add(s.Name, ours, sample{microsEach: 5 * factor, perSecond: 123_456, peakMiB: 120, p99: 2})
+			r.add(s.Name, google, sample{microsEach: 25, perSecond: 50_000, peakMiB: 150, p99: 12})
+		}
+	}
+	root := t.TempDir()
+	page := []byte("above\n" + beginMarker + "stale\n" + endMarker + "\nbelow\n")
+	err := errors.Join(os.Mkdir(filepath.Join(root, "docs"), 0o755), os.WriteFile(filepath.Join(root, "README.md"), page, 0o644),
+		os.WriteFile(filepath.Join(root, "docs", "performance.md"), page, 0o644), r.writeDocs(root))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, wants := range map[string][]string{
+		"README.md":            {"above\n", "20% of the CPU", "2.5 times", "80% of its peak memory", "\nbelow\n"},
+		"docs/performance.md":  {"| 5.00 (2.50–10.0) | 123,000 (", "| 120 | Met: ≤ 150, Google's | **Missed**: ≤ 100 |"},
+		"docs/performance.svg": {">123,000<"},
+	} {
+		text, _ := os.ReadFile(filepath.Join(root, name))
+		for _, want := range wants {
+			if !strings.Contains(string(text), want) || strings.Contains(string(text), "stale") {
+				t.Errorf("%s should have %q, and nothing stale:\n%s", name, want, text)
+			}
+		}
+	}
+	if err := xml.Unmarshal([]byte(r.chart()), new(struct{})); err != nil {
+		t.Errorf("the chart is not XML: %v", err)
+	}
+	if err := replaceMarked(filepath.Join(root, "docs", "performance.svg"), ""); err == nil {
+		t.Error("a page without markers was accepted")
+	}
+}

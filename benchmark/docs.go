@@ -1,0 +1,73 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// writeDocs puts the figures between their markers, and draws the chart.
+func (r *results) writeDocs(root string) error {
+	return errors.Join(
+		os.WriteFile(filepath.Join(root, "docs", "performance.svg"), []byte(r.chart()), 0o644),
+		replaceMarked(filepath.Join(root, "docs", "performance.md"), r.targets()+"\n"+r.tables()),
+		replaceMarked(filepath.Join(root, "README.md"), r.headline()),
+	)
+}
+
+const (
+	beginMarker = "<!-- Written by go run ./benchmark -write -->\n"
+	endMarker   = "<!-- End of the benchmark's figures -->"
+)
+
+func replaceMarked(path, text string) error {
+	page, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	before, rest, _ := strings.Cut(string(page), beginMarker)
+	_, after, found := strings.Cut(rest, endMarker)
+	if !found {
+		return fmt.Errorf("%s has no place for the figures: add the lines %q and %q", path, strings.TrimSpace(beginMarker), endMarker)
+	}
+	return os.WriteFile(path, []byte(before+beginMarker+text+endMarker+after), 0o644)
+}
+
+func (r *results) headline() string {
+	small := func(c contender, of measure) float64 { return r.figure("small", c, of).median }
+	return fmt.Sprintf("Relaying 256-byte messages through Beam, `beampubsub relay` takes %.0f%% of the CPU time of a tuned relay on Google's client, "+
+		"at %.1f times its throughput and %.0f%% of its peak memory. That is on loopback, against an in-memory broker.\n",
+		100*small(ours, cpu)/small(google, cpu), small(ours, throughput)/small(google, throughput), 100*small(ours, memory)/small(google, memory))
+}
+
+// targets holds the medians against what the project asks of itself.
+func (r *results) targets() string {
+	small := func(c contender, of measure) float64 { return r.figure("small", c, of).median }
+	latency := func(c contender) float64 { return r.figure("latency", c, p99).median }
+	atMost := func(got, limit float64, why string) string { return verdict(got <= limit, "≤", limit, why) }
+	atLeast := func(got, limit float64, why string) string { return verdict(got >= limit, "≥", limit, why) }
+
+	micros, rate, peak := small(ours, cpu), small(ours, throughput), small(ours, memory)
+	tenfold, idle := r.figure("tenfold", ours, memory).median, r.figure("idle", ours, corePart).median
+	return table([][]string{
+		{"CPU, µs a message", number(micros), atMost(micros, small(google, cpu)/3, "a third of Google's"), atMost(micros, small(bare, cpu), "bare RPCs")},
+		{"Messages/s", number(rate), atLeast(rate, 1.5*small(google, throughput), "1.5 times Google's"), atLeast(rate, small(bare, throughput), "bare RPCs")},
+		{"p99 at 300 messages/s, ms", number(latency(ours)), atMost(latency(ours), latency(google), "Google's"), atMost(latency(ours), 3, "")},
+		{"Peak memory, MiB", number(peak), atMost(peak, small(google, memory), "Google's"), atMost(peak, 100, "")},
+		{"The same at ten times the backlog", number(tenfold), atMost(tenfold, 1.3*peak, "30% more"), ""},
+		{"Idle, % of a core", number(idle), atMost(idle, 5, ""), atMost(idle, 1, "")},
+	}, "Relay of 256 B", "Measured", "Required", "Aim")
+}
+
+func verdict(met bool, relation string, limit float64, why string) string {
+	word := "Met"
+	if !met {
+		word = "**Missed**"
+	}
+	if why != "" {
+		why = ", " + why
+	}
+	return fmt.Sprintf("%s: %s %s%s", word, relation, number(limit), why)
+}

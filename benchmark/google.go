@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2"
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
+)
+
+// relayByGoogle is a relay as one would write it on Google's high-level client,
+// tuned for throughput. It acks a message once it has been published.
+func relayByGoogle(ctx context.Context, conn *grpc.ClientConn, ordered bool, batchDelay time.Duration) error {
+	client, err := pubsub.NewClient(ctx, project, option.WithGRPCConn(conn), option.WithoutAuthentication(), option.WithTelemetryDisabled())
+	if err != nil {
+		return err
+	}
+	publisher := client.Publisher(outputTopic)
+	defer publisher.Stop()
+	publisher.EnableMessageOrdering = ordered
+	publisher.PublishSettings.CountThreshold = 1000
+	publisher.PublishSettings.DelayThreshold = batchDelay
+	publisher.PublishSettings.NumGoroutines = distinct // Lets every key have a call in flight.
+
+	subscriber := client.Subscriber(inputSubscription)
+	subscriber.ReceiveSettings.MaxOutstandingMessages = outstandingMessages
+	subscriber.ReceiveSettings.MaxOutstandingBytes = outstandingBytes
+
+	return subscriber.Receive(ctx, func(ctx context.Context, m *pubsub.Message) {
+		result := publisher.Publish(ctx, &pubsub.Message{Data: m.Data, Attributes: m.Attributes, OrderingKey: m.OrderingKey})
+		// Waiting in the callback costs more CPU, and would leave an ordering
+		// key one message to a batch.
+		go func() {
+			if _, err := result.Get(context.Background()); err != nil {
+				m.Nack()
+				return
+			}
+			m.Ack()
+		}()
+	})
+}

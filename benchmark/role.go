@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// roleVariable makes this program one of its own child processes.
+const roleVariable = "BEAMPUBSUB_BENCHMARK_ROLE"
+
+// role is what a child process does. Without a contender it is the broker.
+type role struct {
+	Scenario  scenario
+	Contender contender
+	Address   string
+}
+
+// The flow control of the other contenders is the connector's default.
+const (
+	outstandingMessages = 20_000
+	outstandingBytes    = 64 << 20
+)
+
+func play(ctx context.Context, encoded string) error {
+	var r role
+	if err := json.Unmarshal([]byte(encoded), &r); err != nil {
+		return fmt.Errorf("%s is for the benchmark's own use: unset it", roleVariable)
+	}
+	if r.Contender == "" {
+		return serve(ctx, r.Scenario, os.Stdin, os.Stdout)
+	}
+	conn, err := grpc.NewClient("passthrough:///"+r.Address, grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithNoProxy(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(20<<20)))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	switch r.Contender {
+	case bare:
+		return relayBare(ctx, conn)
+	case googleEager:
+		return relayByGoogle(ctx, conn, r.Scenario.Ordered, time.Millisecond)
+	default:
+		return relayByGoogle(ctx, conn, r.Scenario.Ordered, 10*time.Millisecond) // The client's default.
+	}
+}

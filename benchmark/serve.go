@@ -1,0 +1,182 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/broker"
+	"github.com/beampubsub/beampubsub/internal/emulator"
+)
+
+// A stage is a line from the broker's process. There are four: it listens, the
+// load has begun, all is acked, and, once its input is closed, the run was sound.
+type stage struct {
+	Address  string
+	P50, P99 time.Duration
+}
+
+const (
+	// stallLimit is how long a contender may go without receiving or acking.
+	stallLimit = time.Minute
+	// mixedRound is how many messages a Mixed scenario lets in at a time.
+	mixedRound = 5 * distinct
+)
+
+// server is the broker's side of one run.
+type server struct {
+	scenario
+	*broker.Front
+	memory    *broker.Broker // nil for Google's emulator
+	templates []connector.Message
+	loaded    int
+	watch     stopwatch
+}
+
+func serve(ctx context.Context, s scenario, input io.Reader, output io.Writer) error {
+	// The end of the input says that the contender has gone, or the benchmark has.
+	running, end := context.WithCancel(ctx)
+	go func() {
+		defer end()
+		_, _ = io.Copy(io.Discard, input)
+	}()
+	srv, err := newServer(s)
+	if err != nil {
+		return err
+	}
+	defer srv.Close()
+	if err := srv.prepare(ctx); err != nil {
+		return err
+	}
+	var line stage
+	steps := []func() error{
+		func() (err error) { line.Address, err = srv.Listen("127.0.0.1:0"); return err },
+		func() error { return srv.awaitContender(running) },
+		func() error { return srv.load(running) },
+		func() error {
+			<-running.Done()
+			line.P50, line.P99 = srv.watch.percentile(50), srv.watch.percentile(99)
+			return srv.verify()
+		},
+	}
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+		if err := json.NewEncoder(output).Encode(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func newServer(s scenario) (*server, error) {
+	srv := &server{scenario: s, templates: s.inputs()}
+	if !s.Emulator {
+		srv.memory = broker.New()
+		srv.Front = srv.memory.Front
+		return srv, nil
+	}
+	backend, err := emulator.Start()
+	if err != nil {
+		return nil, fmt.Errorf("%w; or leave it out with -scenarios", err)
+	}
+	srv.Front = broker.NewFront(backend)
+	return srv, nil
+}
+
+func (s *server) prepare(ctx context.Context) error {
+	err := errors.Join(s.CreateTopic(inputTopic), s.CreateTopic(outputTopic),
+		s.CreateSubscription(&pb.Subscription{Name: inputSubscription, Topic: inputTopic, EnableMessageOrdering: s.Ordered}))
+	if err == nil && s.keepsOutput() {
+		err = s.CreateSubscription(&pb.Subscription{Name: outputSubscription, Topic: outputTopic})
+	}
+	if err != nil {
+		return err
+	}
+	if s.PublishDelay > 0 {
+		s.Inject(broker.Rule{Method: broker.Publish, Delay: s.PublishDelay})
+	}
+	if s.Rate > 0 {
+		s.memory.OnDeliver(s.watch.delivered)
+		s.memory.OnPublish(s.watch.published)
+	}
+	return s.topUp(ctx)
+}
+
+// topUp publishes as much of the backlog as is due.
+func (s *server) topUp(ctx context.Context) (err error) {
+	for err == nil && s.loaded < s.Messages {
+		n := s.Messages - s.loaded
+		if s.Mixed {
+			if s.Stats(inputSubscription).Backlog+mixedRound > outstandingMessages {
+				break
+			}
+			n = min(n, mixedRound)
+		}
+		if s.Emulator {
+			n, err = len(s.templates), s.Publish(ctx, inputTopic, s.templates...)
+		} else {
+			err = s.memory.Preload(inputTopic, n, s.templates...)
+		}
+		s.loaded += n
+	}
+	return err
+}
+
+func (s *server) awaitContender(ctx context.Context) error {
+	err := s.await(ctx, func(stats broker.Stats) bool { return stats.StreamsOpened > 0 })
+	if err != nil || s.Messages > 0 {
+		return err
+	}
+	// A steady load is measured once the start is over.
+	return sleep(ctx, s.Duration/10)
+}
+
+// load returns once all is acked.
+func (s *server) load(ctx context.Context) error {
+	if s.total() == 0 {
+		return sleep(ctx, s.Duration)
+	}
+	began := time.Now()
+	for i := range s.total() - s.Messages {
+		due := began.Add(time.Duration(i) * time.Second / time.Duration(s.Rate))
+		if err := errors.Join(sleep(ctx, time.Until(due)), s.Publish(ctx, inputTopic, s.templates[i])); err != nil {
+			return err
+		}
+	}
+	return s.await(ctx, func(stats broker.Stats) bool { return stats.Acked >= s.total() })
+}
+
+func (s *server) await(ctx context.Context, done func(broker.Stats) bool) error {
+	progress, moved := 0, time.Now()
+	for {
+		stats := s.Stats(inputSubscription)
+		switch now := stats.Delivered - stats.Redelivered + stats.Acked; {
+		case done(stats):
+			return nil
+		case now > progress:
+			progress, moved = now, time.Now()
+		case time.Since(moved) > stallLimit:
+			return fmt.Errorf("no progress for %v: %+v", stallLimit, stats)
+		}
+		if err := errors.Join(s.topUp(ctx), sleep(ctx, 2*time.Millisecond)); err != nil {
+			return fmt.Errorf("%d of %d messages were acked: %w", stats.Acked, s.total(), err)
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/beampubsub/beampubsub/connector"
+)
+
+// keepsOutput reports whether the output is read back. Storing a large one
+// would slow the broker, so that is only counted.
+func (s scenario) keepsOutput() bool { return s.Count || s.Emulator || s.total() <= 20_000 }
+
+// verify fails unless every message was acked and published, each once.
+func (s *server) verify() error {
+	if stats := s.Stats(inputSubscription); stats.Acked != s.total() || stats.Backlog > 0 {
+		return fmt.Errorf("%d of %d messages were acked", stats.Acked, s.total())
+	}
+	if !s.keepsOutput() {
+		return wantPublished(s.memory.TopicStats(outputTopic).Published, s.total())
+	}
+	output, err := s.Drain(outputSubscription)
+	if err != nil {
+		return err
+	}
+	if s.Count {
+		return verifyCounts(output, s.total())
+	}
+	return verifyCopies(output, s.templates, s.total())
+}
+
+func wantPublished(got, want int) error {
+	if got != want {
+		return fmt.Errorf("the output has %d messages, and the input had %d", got, want)
+	}
+	return nil
+}
+
+func verifyCounts(rows []connector.Message, total int) error {
+	sum := 0
+	for _, m := range rows {
+		var row struct{ Count int }
+		if err := json.Unmarshal(m.Data, &row); err != nil {
+			return fmt.Errorf("the output has the row %q: %w", m.Data, err)
+		}
+		sum += row.Count
+	}
+	if sum != total {
+		return fmt.Errorf("the counts add up to %d, and the input had %d messages", sum, total)
+	}
+	return nil
+}
+
+func verifyCopies(output, templates []connector.Message, total int) error {
+	if err := wantPublished(len(output), total); err != nil {
+		return err
+	}
+	content := func(m connector.Message) string { return fmt.Sprintf("%q %q %s", m.Attributes, m.OrderingKey, m.Data) }
+	copies := map[string]int{}
+	for _, m := range output {
+		copies[content(m)]++
+	}
+	for i, m := range templates {
+		if got, want := copies[content(m)], total/len(templates); got != want {
+			return fmt.Errorf("the output has %d exact copies of message %d, and the input had %d", got, i, want)
+		}
+	}
+	return nil
+}
