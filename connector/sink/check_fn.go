@@ -40,5 +40,15 @@ func check(ctx context.Context, open func(context.Context) (*publisher.Publisher
 	if err != nil {
 		return err
 	}
-	return p.Check(ctx)
+	// A check that waits for an answer must not hold up a stop.
+	checking, cancel := context.WithCancel(ctx)
+	defer cancel()
+	checked := make(chan error, 1)
+	go func() { checked <- p.Check(checking) }()
+	select {
+	case err := <-checked:
+		return err
+	case <-worker.BundleOf(ctx).Draining():
+		return nil
+	}
 }

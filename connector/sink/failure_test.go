@@ -182,6 +182,7 @@ func TestTheJobFailsIfADeadLetterDoes(t *testing.T) {
 	})
 	t.Run("outage", func(t *testing.T) {
 		j := newJob(t)
+		j.meetBroker()
 		j.Hang(pubsubtest.Publish, pubsubtest.On("dead"))
 		j.write(beam.Create(j.scope, ""), sink.DeadLetterTopic(j.Topic("dead")), sink.DeliveryTimeout(time.Second))
 		j.mustFail(false, "dead letters", j.Topic("dead"))

@@ -87,18 +87,18 @@ func observe(ctx context.Context, w beam.Window, at beam.EventTime, element beam
 }
 
 // start submits the pipeline. Wait returns its short error once its publishers are closed.
-func (j *job) start() (running *runner.Job, wait func() error) {
+func (j *job) start() (workers *worker.Job, wait func() error) {
 	j.t.Helper()
 	server, err := runner.Prism()
 	if err != nil {
 		j.t.Fatal(err)
 	}
-	workers := worker.NewJob(j.budget)
-	running, err = server.Submit(workers.Attach(context.WithValue(j.t.Context(), jobKey{}, j)), j.pipeline, runner.Options{})
+	workers = worker.NewJob(j.budget)
+	running, err := server.Submit(workers.Attach(context.WithValue(j.t.Context(), jobKey{}, j)), j.pipeline, runner.Options{})
 	if err != nil {
 		j.t.Fatal(err)
 	}
-	return running, func() error {
+	return workers, func() error {
 		err := running.Wait()
 		if err != nil {
 			if short := worker.FailureIn(err.Error()); short != nil {
@@ -107,6 +107,15 @@ func (j *job) start() (running *runner.Job, wait func() error) {
 		}
 		return errors.Join(err, workers.Close())
 	}
+}
+
+// meetBroker has the broker answer once, so that on a slow machine a short
+// delivery timeout is not taken for a wrong address.
+func (j *job) meetBroker() {
+	j.t.Helper()
+	empty := newJobOn(j.t, j.Kit)
+	empty.write(empty.messages())
+	empty.mustRun()
 }
 
 func (j *job) run() error {

@@ -35,7 +35,7 @@ func alwaysFail(connector.Message) error { return errors.New("the next step fail
 func TestOutputsKeepTheirElementsWindowsAndTime(t *testing.T) {
 	for name, pass := range map[string]func(beam.Scope, beam.PCollection) beam.PCollection{
 		"fused":              func(_ beam.Scope, col beam.PCollection) beam.PCollection { return col },
-		"through the runner": func(s beam.Scope, col beam.PCollection) beam.PCollection { return beam.Reshuffle(s, col) },
+		"through the runner": beam.Reshuffle,
 	} {
 		t.Run(name, func(t *testing.T) {
 			j := newJob(t)

@@ -146,6 +146,7 @@ func TestFaultsOfTheSetUpAreNeverPoison(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			j := newJob(t)
+			j.meetBroker()
 			j.Refuse(pubsubtest.Publish, c.code, pubsubtest.On("out"))
 			j.write(beam.Create(j.scope, "a"), sink.DeadLetterTopic(j.Topic("dead")), sink.DeliveryTimeout(time.Second))
 			j.mustFail(c.permanent, j.Topic("out"), c.want)
@@ -165,6 +166,19 @@ func TestAnEndpointThatNeverAnswersIsPermanent(t *testing.T) {
 	address := strings.Replace(mute.Addr().String(), "127.0.0.1", "localhost", 1)
 	j.write(beam.Create(j.scope, "a"), sink.Connect(connector.Connection{Emulator: address}), sink.DeliveryTimeout(300*time.Millisecond))
 	j.mustFail(true, address, j.Topic("out"), "does not answer")
+}
+
+func TestTheCheckDoesNotHoldUpAStop(t *testing.T) {
+	j := newJob(t)
+	hang := j.Hang(pubsubtest.AnyMethod)
+	// Were the check to wait, it would fail the job for want of an answer.
+	j.write(j.messages(), sink.Connect(connector.Connection{Emulator: strings.Replace(j.Addr(), "127.0.0.1", "localhost", 1)}))
+	workers, wait := j.start()
+	j.Eventually("the check has begun", func() bool { return hang.Hits() > 0 })
+	workers.Drain()
+	if err := wait(); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestMistakesPanicAtConstruction(t *testing.T) {

@@ -20,9 +20,9 @@ func TestABatchGoesWhenFullLingeredOrFlushed(t *testing.T) {
 		b := f.Begin(Wants{})
 		f.put(b, "", "a", "b", "c", "d")
 		f.expectCalls("[[a b c]]")
-		time.Sleep(time.Second - 1)
+		time.Sleep(time.Second - time.Nanosecond)
 		f.expectCalls("[[a b c]]")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		f.expectCalls("[[a b c] [d]]")
 
 		f.calls = nil

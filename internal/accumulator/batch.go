@@ -61,9 +61,9 @@ func (b *batch) append(m *connector.Message, size int, e entry) {
 func (b *batch) appendEntries(entries ...entry) {
 	if n := len(b.entries) + len(entries); n > cap(b.entries) {
 		larger := entryPool.Get(n)
-		kept := append((*larger)[:0], b.entries...)
+		kept := copy(*larger, b.entries)
 		b.releaseEntries()
-		b.entries, b.pooled = kept, larger
+		b.entries, b.pooled = (*larger)[:kept], larger
 	}
 	b.entries = append(b.entries, entries...)
 }

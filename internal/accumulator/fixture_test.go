@@ -144,7 +144,7 @@ func (f *fixture) put(b *Bundle, key string, payloads ...string) {
 func (f *fixture) expectWait(b *Bundle, want error) {
 	f.t.Helper()
 	if err := b.Wait(f.t.Context()); !errors.Is(err, want) {
-		f.t.Fatalf("Wait returned %v, want %v", err, want)
+		f.t.Errorf("Wait returned %v, want %v", err, want)
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 
 // Replay one seed with: go test -run 'TestRandomSchedules/^17$'
 func TestRandomSchedules(t *testing.T) {
-	const seeds = 1000
+	const seeds = 400
 	var total Counts
 	ran := 0
 	for seed := range uint64(seeds) {

@@ -18,8 +18,8 @@ const (
 	contactTimeout = 6 * time.Second
 	contactPause   = 100 * time.Millisecond
 
-	// recheckTimeout keeps a check during an outage from holding up a stop.
-	recheckTimeout = time.Second
+	// lookUpTimeout leaves a new connection time for TLS and a token.
+	lookUpTimeout = 4 * time.Second
 )
 
 // Check returns an error if the publisher's topic does not exist, or if its
@@ -30,7 +30,7 @@ func (p *Publisher) Check(ctx context.Context) error {
 	if err := p.contact(ctx, topic); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, recheckTimeout)
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	err := p.lookUp(ctx, topic)
 	if status.Code(err) != codes.NotFound {

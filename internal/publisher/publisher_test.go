@@ -80,10 +80,10 @@ func publish(ctx context.Context, p *Publisher, data ...[]byte) error {
 	return b.Wait(ctx)
 }
 
-func (f *fixture) mustPublish(p *Publisher, payload string) {
+func (f *fixture) expectPublished(p *Publisher, payload string) {
 	f.t.Helper()
 	if err := publish(f.t.Context(), p, []byte(payload)); err != nil {
-		f.t.Fatal(err)
+		f.t.Error(err)
 	}
 }
 
@@ -99,7 +99,7 @@ func TestEveryRetryableCodeIsRetried(t *testing.T) {
 		for _, code := range []codes.Code{codes.Unavailable, codes.Internal, codes.Aborted, codes.Canceled, codes.Unknown, codes.DeadlineExceeded, codes.ResourceExhausted} {
 			f.Inject(broker.Rule{Method: broker.Publish, Refuse: code, Times: 1})
 		}
-		f.mustPublish(f.open(), "a")
+		f.expectPublished(f.open(), "a")
 		if calls, published := f.Calls(broker.Publish), f.TopicStats(topic).Published; calls != 8 || published != 1 {
 			t.Errorf("%d calls published %d", calls, published)
 		}
@@ -126,7 +126,7 @@ func TestAWrongAddressShowsWithinTenSeconds(t *testing.T) {
 
 func TestAnOutageAtARestartIsNotAWrongAddress(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, f *fixture) {
-		f.mustPublish(f.open(), "before")
+		f.expectPublished(f.open(), "before")
 		defer f.Silence().Heal()
 		restarted := f.open()
 		if err := restarted.Check(t.Context()); err != nil {
@@ -147,11 +147,11 @@ func TestAnOutageShowsWithinSecondsAndABlipDoesNot(t *testing.T) {
 		}
 		p := f.open()
 		f.Inject(broker.Rule{Method: broker.Publish, Refuse: codes.Unavailable, Times: 2})
-		f.mustPublish(p, "blip")
+		f.expectPublished(p, "blip")
 		expectOutages(0)
 
 		hang := f.Inject(broker.Rule{Method: broker.Publish, Hang: true})
-		go f.mustPublish(p, "outage")
+		go f.expectPublished(p, "outage")
 		expectOutages(1)
 		hang.Heal()
 		expectOutages(0)
@@ -181,10 +181,10 @@ func TestAHalfOpenConnectionIsReplaced(t *testing.T) {
 			latest.Store(new(atomic.Bool))
 			return halfOpen{conn, latest.Load()}, err
 		}))
-		f.mustPublish(p, "before")
+		f.expectPublished(p, "before")
 		latest.Load().Store(true)
 		began := time.Now()
-		f.mustPublish(p, "after")
+		f.expectPublished(p, "after")
 		if took := time.Since(began); took > 11*time.Second {
 			t.Errorf("took %v", took)
 		}
@@ -220,7 +220,7 @@ func TestRequestsAreRoutedAndCompressedOnRequest(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, f *fixture) {
 		for _, f.config.Gzip = range []bool{false, true} {
 			var tap wiretap
-			f.mustPublish(f.open(grpc.WithStatsHandler(&tap)), strings.Repeat("a", 5000))
+			f.expectPublished(f.open(grpc.WithStatsHandler(&tap)), strings.Repeat("a", 5000))
 			if compressed := tap.payload.CompressedLength < 500; compressed != f.config.Gzip {
 				t.Errorf("with gzip=%v, %d bytes were sent", f.config.Gzip, tap.payload.CompressedLength)
 			}
@@ -231,30 +231,21 @@ func TestRequestsAreRoutedAndCompressedOnRequest(t *testing.T) {
 	})
 }
 
-// gRPC keeps the bytes of a cancelled call queued while its connection is
-// stalled. If their memory were reused meanwhile, they would arrive changed.
-func TestRequestsStayWholeThroughStallsAndTimeouts(t *testing.T) {
+// Each attempt hands gRPC the same chunks, and gRPC frees its share each time.
+func TestARetriedRequestArrivesWhole(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, f *fixture) {
-		f.config.DeliveryTimeout = 600 * time.Millisecond
-		p := f.open()
-		f.mustPublish(p, "a")
-		for round := range byte(20) {
-			silence := f.Silence()
-			time.AfterFunc(time.Duration(round)*50*time.Millisecond, silence.Heal)
-			for i := range byte(3) {
-				data := bytes.Repeat([]byte{round*3 + i}, 8000)
-				_ = publish(t.Context(), p, slices.Repeat([][]byte{data}, 30)...) // Some are meant to expire.
-			}
-			time.Sleep(time.Second)
+		f.Inject(broker.Rule{Method: broker.Publish, Hang: true, Times: 2})
+		var want [][]byte
+		for i := range byte(200) {
+			want = append(want, bytes.Repeat([]byte{i}, 8000+int(i)))
 		}
-		arrived, err := f.Drain(subscription)
-		if err != nil || len(arrived) < 1000 {
-			t.Fatalf("%d arrived: %v", len(arrived), err)
+		if err := publish(t.Context(), f.open(), want...); err != nil {
+			t.Fatal(err)
 		}
-		for _, m := range arrived[1:] {
-			if bytes.Count(m.Data, m.Data[:1]) != 8000 {
-				t.Fatal("a message is corrupt")
-			}
+		got, err := f.Receive(t.Context(), subscription, len(want))
+		slices.SortFunc(got, func(a, b connector.Message) int { return len(a.Data) - len(b.Data) })
+		if !slices.EqualFunc(got, want, func(m connector.Message, data []byte) bool { return bytes.Equal(m.Data, data) }) {
+			t.Errorf("the messages changed, or are missing: %v", err)
 		}
 	})
 }
