@@ -32,7 +32,7 @@ type Sink struct {
 // own: an outage that outlasted the delivery timeout, a missing topic, an abort.
 const Undelivered connector.Reason = "undelivered"
 
-var reasons = []connector.Reason{connector.Undecodable, connector.Unencodable, connector.Invalid, connector.Refused, Undelivered}
+var reasons = []connector.Reason{connector.Unencodable, connector.Invalid, connector.Refused, Undelivered}
 
 // Failed returns the counter of messages that failed for a reason. One that it
 // does not know counts as Undelivered.

@@ -1,0 +1,92 @@
+// Revenue adds up each store's sales by the minute in which they happened. A
+// sale is acknowledged only once the total that holds it is published, so a
+// crash in an open window loses nothing. examples/README.md shows how to run it.
+package main
+
+import (
+	"context"
+	"flag"
+	"log"
+	"os"
+	"os/signal"
+	"reflect"
+	"syscall"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/transforms/stats"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/connector/sink"
+	"github.com/beampubsub/beampubsub/connector/source"
+	"github.com/beampubsub/beampubsub/pipelines"
+)
+
+// Sale is what producers publish, with its time in the attribute "time".
+type Sale struct {
+	Store string `json:"store"`
+	Cents int64  `json:"cents"`
+}
+
+// Revenue is what this pipeline publishes. A stop in the middle of a minute
+// gives two rows for it, which add up. A crash between publishing a row and
+// acknowledging its sales counts them again.
+type Revenue struct {
+	Store  string    `json:"store"`
+	Minute time.Time `json:"minute"`
+	Cents  int64     `json:"cents"`
+}
+
+// Workers find types and functions by name.
+func init() {
+	beam.RegisterType(reflect.TypeFor[Sale]())
+	beam.RegisterType(reflect.TypeFor[Revenue]())
+	register.Function1x2(byStore)
+	register.Function3x1(toRevenue)
+}
+
+func byStore(sale Sale) (string, int64) { return sale.Store, sale.Cents }
+
+func toRevenue(w beam.Window, store string, cents int64) Revenue {
+	return Revenue{Store: store, Minute: w.(window.IntervalWindow).Start.ToTime().UTC(), Cents: cents}
+}
+
+func newPipeline(conn connector.Connection, project string, reading ...source.Option) *beam.Pipeline {
+	var (
+		sales   = "projects/" + project + "/subscriptions/sales-revenue"
+		revenue = "projects/" + project + "/topics/revenue"
+		dead    = "projects/" + project + "/topics/dead"
+		minutes = window.NewFixedWindows(time.Minute)
+	)
+	p, s := beam.NewPipelineWithRoot()
+	reading = append(reading, source.Connect(conn), source.TimestampAttribute("time"), source.WatermarkDelay(10*time.Second))
+	messages, receipts := source.ReadWithReceipts(s, sales, reading...)
+
+	decoded := source.DecodeJSON[Sale](s, messages)
+	deadLettered := sink.WriteDeadLetters(s, dead, decoded.Failed(), sink.Connect(conn))
+
+	totals := stats.SumPerKey(s, beam.WindowInto(s, minutes, beam.ParDo(s, byStore, decoded.Values)))
+	written := sink.Write(s, revenue, beam.ParDo(s, toRevenue, totals), sink.Connect(conn), sink.EncodeJSON())
+
+	// Every write that a sale can end in must be named here.
+	source.AckAfter(s, receipts, minutes, written.Done(), deadLettered)
+	return p
+}
+
+func main() {
+	project := flag.String("project", os.Getenv("GOOGLE_CLOUD_PROJECT"), "the project of the topics and the subscription")
+	metricsAddr := flag.String("metrics-addr", "", "serve /metrics, /healthz, /readyz and /residue on this HOST:PORT")
+	flag.Parse()
+	if *project == "" {
+		log.Fatal("set --project or GOOGLE_CLOUD_PROJECT")
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+	// The zero Connection is PUBSUB_EMULATOR_HOST if that is set, and otherwise Google Cloud.
+	if err := pipelines.Run(ctx, newPipeline(connector.Connection{}, *project), pipelines.ServeMetrics(*metricsAddr)); err != nil {
+		log.Fatal(err)
+	}
+}
