@@ -24,6 +24,11 @@ import (
 // maxMessageBytes leaves room for a legal 10 MB message, which gRPC's default refuses.
 const maxMessageBytes = 20 << 20
 
+// streamWindow bounds what gRPC holds of a stream unread, and carries a stream's
+// 10 MB/s over a round trip of 200 ms. Left to itself gRPC grows it to 16 MiB,
+// and pings after each delivery to find out how far.
+const streamWindow = 2 << 20
+
 // Conn is a connection that can be replaced while it is in use.
 type Conn struct {
 	dial func() (*grpc.ClientConn, error)
@@ -39,6 +44,8 @@ type Conn struct {
 func Open(c connector.Connection, extra ...grpc.DialOption) (*Conn, error) {
 	options := append([]grpc.DialOption{
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.MaxCallSendMsgSize(maxMessageBytes)),
+		grpc.WithStaticStreamWindowSize(streamWindow),
+		grpc.WithStaticConnWindowSize(8 * streamWindow),
 		grpc.WithDisableRetry(),
 		grpc.WithDisableServiceConfig(),
 		// gRPC's own ceiling of two minutes would outlast an outage by as much.
