@@ -177,11 +177,11 @@ func (c *caller) attempt(ctx context.Context, req call) (err error) {
 	defer cancel()
 	subscription := c.s.config.Subscription
 	if req.verb == ack {
-		_, err = c.s.client.Acknowledge(ctx, &pubsubpb.AcknowledgeRequest{Subscription: subscription, AckIds: req.ackIDs})
+		_, err = c.s.client.Acknowledge(ctx, &pubsubpb.AcknowledgeRequest{Subscription: subscription, AckIds: req.ackIDs}, withCallCodec)
 	} else {
 		_, err = c.s.client.ModifyAckDeadline(ctx, &pubsubpb.ModifyAckDeadlineRequest{
 			Subscription: subscription, AckIds: req.ackIDs, AckDeadlineSeconds: int32(req.extension / time.Second),
-		})
+		}, withCallCodec)
 	}
 	if status.Code(err) == codes.DeadlineExceeded && c.s.life.Err() == nil && c.s.unwatched() {
 		c.s.conn.Redial()

@@ -2,6 +2,7 @@ package subscriber
 
 import (
 	"log/slog"
+	"slices"
 	"time"
 )
 
@@ -82,6 +83,7 @@ func (s *Subscriber) end(v verb, leases []*Lease) {
 // settle ends leases and sends the calls that say so.
 func (s *Subscriber) settle(v verb, leases ...*Lease) {
 	c := call{verb: v, inOrder: s.properties.ordered}
+	var ackIDs [][]string
 	for _, l := range leases {
 		if _, leased := s.leases[l]; !leased {
 			continue
@@ -94,12 +96,13 @@ func (s *Subscriber) settle(v verb, leases ...*Lease) {
 		} else {
 			s.deactivate(l)
 		}
-		if c.ackIDs == nil || l.received.Before(c.received) {
+		if ackIDs == nil || l.received.Before(c.received) {
 			c.received = l.received
 		}
-		c.ackIDs, c.wire = append(c.ackIDs, l.ackIDs...), c.wire+l.wire
+		ackIDs, c.wire = append(ackIDs, l.ackIDs), c.wire+l.wire
 		l.ackIDs = nil
 	}
+	c.ackIDs = slices.Concat(ackIDs...)
 	switch v {
 	case expire:
 		s.metrics.Expired.Add(float64(len(c.ackIDs)))
@@ -187,7 +190,7 @@ func (s *Subscriber) carve(l *Lease, ackIDs []string) *Lease {
 // keepLeases extends the leases that are due, and lets go of those too old.
 func (s *Subscriber) keepLeases(now time.Time) {
 	var tooOld []*Lease
-	due := map[time.Duration][]string{}
+	due := map[time.Duration][][]string{}
 	for l := range s.leases {
 		age := now.Sub(l.received)
 		switch {
@@ -195,12 +198,12 @@ func (s *Subscriber) keepLeases(now time.Time) {
 			tooOld = append(tooOld, l)
 		case !now.Before(l.extendAt):
 			extension := s.extensionAt(age)
-			due[extension] = append(due[extension], l.ackIDs...)
+			due[extension] = append(due[extension], l.ackIDs)
 			l.extendAt = now.Add(extension - extendEarly - tick)
 		}
 	}
 	for extension, ackIDs := range due {
-		s.calls.send(call{verb: extend, ackIDs: ackIDs, extension: extension})
+		s.calls.send(call{verb: extend, ackIDs: slices.Concat(ackIDs...), extension: extension})
 	}
 	if len(tooOld) > 0 {
 		s.settle(expire, tooOld...)
