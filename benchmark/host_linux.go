@@ -18,11 +18,11 @@ func usageOf(pid int) (u usage, err error) {
 	if err := unix.ClockGettime(clock, &cpu); err != nil {
 		return u, fmt.Errorf("the CPU time of process %d: %w", pid, err)
 	}
-	peak := procField(fmt.Sprintf("/proc/%d/status", pid), "VmHWM")
-	if _, err := fmt.Sscanf(peak, "%d kB", &u.peakBytes); err != nil {
-		return u, fmt.Errorf("the peak memory of process %d: %w", pid, err)
+	status := fmt.Sprintf("/proc/%d/status", pid)
+	if _, err := fmt.Sscanf(procField(status, "VmHWM")+procField(status, "RssFile"), "%d kB%d kB", &u.peakBytes, &u.codeBytes); err != nil {
+		return u, fmt.Errorf("the memory of process %d: %w", pid, err)
 	}
-	return usage{time.Duration(cpu.Nano()), u.peakBytes << 10}, nil
+	return usage{time.Duration(cpu.Nano()), u.peakBytes << 10, u.codeBytes << 10}, nil
 }
 
 func describeHost() (string, error) {

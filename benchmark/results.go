@@ -30,6 +30,7 @@ type measure func(sample) float64
 func cpu(s sample) float64        { return s.microsEach }
 func throughput(s sample) float64 { return s.perSecond }
 func memory(s sample) float64     { return s.peakMiB }
+func code(s sample) float64       { return s.codeMiB }
 func corePart(s sample) float64   { return s.corePart }
 func p50(s sample) float64        { return s.p50 }
 func p99(s sample) float64        { return s.p99 }

@@ -19,6 +19,7 @@ type sample struct {
 	microsEach float64 // CPU time of the whole process, a message.
 	perSecond  float64
 	peakMiB    float64
+	codeMiB    float64 // The part of it that is mapped from files.
 	corePart   float64 // Percent of a core while the load ran.
 	p50, p99   float64 // Milliseconds.
 }
@@ -67,7 +68,7 @@ func run(ctx context.Context, s scenario, c contender, binary string) (sample, e
 	if err != nil {
 		return sample{}, err
 	}
-	got, err := observe(relay, s.total(), next)
+	got, err := observe(relay, next)
 	if err := errors.Join(relay.stop(), err); err != nil {
 		return sample{}, err
 	}
@@ -77,12 +78,13 @@ func run(ctx context.Context, s scenario, c contender, binary string) (sample, e
 	if state := relay.cmd.ProcessState; s.total() > 0 {
 		got.microsEach = (state.UserTime() + state.SystemTime()).Seconds() * 1e6 / float64(s.total())
 	}
+	got.perSecond = float64(s.total()) / last.Elapsed.Seconds()
 	got.p50, got.p99 = last.P50.Seconds()*1e3, last.P99.Seconds()*1e3
 	return got, nil
 }
 
 // observe measures relay between the broker's next two stages.
-func observe(relay *process, messages int, next func() error) (sample, error) {
+func observe(relay *process, next func() error) (sample, error) {
 	var at [2]time.Time
 	var used [2]usage
 	for i := range at {
@@ -94,11 +96,10 @@ func observe(relay *process, messages int, next func() error) (sample, error) {
 			return sample{}, err
 		}
 	}
-	seconds := at[1].Sub(at[0]).Seconds()
 	return sample{
-		perSecond: float64(messages) / seconds,
-		peakMiB:   float64(used[1].peakBytes) / (1 << 20),
-		corePart:  100 * (used[1].cpu - used[0].cpu).Seconds() / seconds,
+		peakMiB:  float64(used[1].peakBytes) / (1 << 20),
+		codeMiB:  float64(used[1].codeBytes) / (1 << 20),
+		corePart: 100 * (used[1].cpu - used[0].cpu).Seconds() / at[1].Sub(at[0]).Seconds(),
 	}, nil
 }
 
@@ -106,6 +107,7 @@ func observe(relay *process, messages int, next func() error) (sample, error) {
 type usage struct {
 	cpu       time.Duration
 	peakBytes int
+	codeBytes int
 }
 
 func command(s scenario, c contender, binary, address string) (*exec.Cmd, error) {

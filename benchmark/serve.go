@@ -18,8 +18,8 @@ import (
 // A stage is a line from the broker's process. There are four: it listens, the
 // load has begun, all is acked, and, once its input is closed, the run was sound.
 type stage struct {
-	Address  string
-	P50, P99 time.Duration
+	Address           string
+	Elapsed, P50, P99 time.Duration
 }
 
 const (
@@ -58,7 +58,7 @@ func serve(ctx context.Context, s scenario, input io.Reader, output io.Writer) e
 	steps := []func() error{
 		func() (err error) { line.Address, err = srv.Listen("127.0.0.1:0"); return err },
 		func() error { return srv.awaitContender(running) },
-		func() error { return srv.load(running) },
+		func() (err error) { line.Elapsed, err = srv.load(running); return err },
 		func() error {
 			<-running.Done()
 			line.P50, line.P99 = srv.watch.percentile(50), srv.watch.percentile(99)
@@ -139,19 +139,26 @@ func (s *server) awaitContender(ctx context.Context) error {
 	return sleep(ctx, s.Duration/10)
 }
 
-// load returns once all is acked.
-func (s *server) load(ctx context.Context) error {
+// load returns once all is acked, with the time that took. A count's time ends
+// with its last delivery, since its acks then wait for the window to close.
+func (s *server) load(ctx context.Context) (time.Duration, error) {
 	if s.total() == 0 {
-		return sleep(ctx, s.Duration)
+		return s.Duration, sleep(ctx, s.Duration)
 	}
 	began := time.Now()
 	for i := range s.total() - s.Messages {
 		due := began.Add(time.Duration(i) * time.Second / time.Duration(s.Rate))
 		if err := errors.Join(sleep(ctx, time.Until(due)), s.Publish(ctx, inputTopic, s.templates[i])); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	return s.await(ctx, func(stats broker.Stats) bool { return stats.Acked >= s.total() })
+	acked := func(stats broker.Stats) bool { return stats.Acked >= s.total() }
+	err := s.await(ctx, func(stats broker.Stats) bool { return acked(stats) || s.Count && stats.Delivered >= s.total() })
+	elapsed := time.Since(began)
+	if err != nil {
+		return 0, err
+	}
+	return elapsed, s.await(ctx, acked)
 }
 
 func (s *server) await(ctx context.Context, done func(broker.Stats) bool) error {

@@ -17,7 +17,7 @@ func (r *results) tables() string {
 			}
 			switch name := contenderTitles[c]; {
 			case s.Messages > 0:
-				backlog = append(backlog, []string{title, size, name, cell(cpu), cell(throughput), cell(memory)})
+				backlog = append(backlog, []string{title, size, name, cell(cpu), cell(throughput), cell(memory), number(r.figure(s.Name, c, code).median)})
 			case s.Rate > 0:
 				steady = append(steady, []string{title, name, cell(p50), cell(p99), cell(corePart), cell(memory)})
 			default:
@@ -30,7 +30,7 @@ func (r *results) tables() string {
 		runs = max(runs, len(samples))
 	}
 	return fmt.Sprintf("Machine: %s. Runs: %d. A figure is the median, with the lowest and highest in brackets; one without brackets is a single run.\n", r.host, runs) +
-		table(backlog, "Backlog", "Messages", "Contender", "CPU, µs a message", "Messages/s", "Peak memory, MiB") +
+		table(backlog, "Backlog", "Messages", "Contender", "CPU, µs a message", "Messages/s", "Peak memory, MiB", "Of that, code") +
 		table(steady, "Steady load", "Contender", "p50, ms", "p99, ms", "CPU, % of a core", "Peak memory, MiB")
 }
 
