@@ -1,0 +1,188 @@
+package integration
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/beampubsub/beampubsub/pubsubtest"
+)
+
+// roomyBudget is for stops that are not meant to run out of time.
+const roomyBudget = 10 * time.Second
+
+// ackDeadline is the lease that the connector asks for.
+const ackDeadline = 10 * time.Second
+
+func requireOnceEach(t *testing.T, b balance) {
+	t.Helper()
+	if b.Duplicated > 0 {
+		t.Errorf("messages were duplicated: %+v", b)
+	}
+}
+
+func TestRelayCopiesEachMessageOnce(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, setting{job: relay, emulator: true, keys: 7})
+	s.send(10_000)
+	if result := s.start(roomyBudget, "--until-idle", "3s").result(); result.Status != 0 {
+		t.Fatal(result)
+	}
+	if left := s.input().Backlog; left > 0 {
+		t.Fatalf("%d messages are not acked", left)
+	}
+	requireOnceEach(t, s.settle())
+}
+
+func TestRelayLosesNothingToKill(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, setting{job: relay, emulator: true})
+	for kill := range 3 {
+		p := s.start(roomyBudget)
+		before := s.input().Acked
+		s.sendUntil("the relay to be under way", func() bool { return s.input().Acked > before+500 && s.input().Outstanding > 0 })
+		// Once, it is sure to die with messages that it has read and not published.
+		if kill == 1 {
+			hang := s.Hang(pubsubtest.Publish)
+			s.sendUntil("a publish in flight", func() bool { return hang.Hits() > 0 })
+			p.Kill()
+			s.Eventually("the stream to end", func() bool { return s.input().OpenStreams == 0 })
+			hang.Heal()
+		}
+		p.Kill()
+		s.requireNoEarlyAck()
+	}
+	// The leases of the dead run out by themselves here.
+	p := s.start(roomyBudget)
+	s.settle()
+	p.terminateCleanly()
+}
+
+func TestRelayStopsCleanlyUnderTraffic(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, setting{job: relay, emulator: true})
+	for range 3 {
+		// The budget is far away, so it is not what ends the stop in time.
+		p := s.start(roomyBudget)
+		before := s.input().Acked
+		s.sendUntil("the relay to be under way", func() bool { return s.input().Acked > before+500 && s.input().Outstanding > 0 })
+		s.send(500)
+		took := p.terminateCleanly()
+		if t.Logf("stopped in %v", took); took > 2*time.Second {
+			t.Error("the stop overran: want 2 s at most")
+		}
+		if left := s.input().Outstanding; left > 0 {
+			t.Errorf("%d messages were neither acked nor handed back", left)
+		}
+	}
+	p := s.start(roomyBudget)
+	s.AwaitAcked(inSubscription)
+	p.terminateCleanly()
+	requireOnceEach(t, s.settle())
+}
+
+func TestRelayStopsOnTimeInSilence(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, setting{job: relay, emulator: true})
+	p := s.start(2 * time.Second)
+	s.sendUntil("the relay to be under way", func() bool { return s.input().Acked > 0 })
+	hang := s.Hang(pubsubtest.Publish)
+	s.sendUntil("a publish in flight", func() bool { return hang.Hits() > 0 })
+	silence := s.Silence()
+
+	result, took := p.terminate()
+	t.Logf("stopped in %v", took)
+	if result.Status != 1 || !strings.Contains(result.Stderr, "beampubsub_publisher_shutdowns_abandoned_total 1") {
+		t.Fatalf("the abandoned close was not reported: %v", result)
+	}
+
+	s.ResetConnections()
+	silence.Heal()
+	hang.Heal()
+	s.ExpireLeases()
+	p = s.start(roomyBudget)
+	s.settle()
+	p.terminateCleanly()
+}
+
+// The emulator answers no ping, so a client that waits for one reconnects after 15 s.
+func TestIdleRelayLogsNothing(t *testing.T) {
+	t.Parallel()
+	const idle = 20 * time.Second
+	s := newScene(t, setting{job: relay, emulator: true})
+	p := s.start(roomyBudget)
+	s.send(1)
+	s.settle()
+	logged, streams := p.Stderr(), s.input().StreamsOpened
+
+	time.Sleep(idle)
+	if since := strings.TrimPrefix(p.Stderr(), logged); since != "" {
+		t.Errorf("an idle relay logged %q", since)
+	}
+	if more := s.input().StreamsOpened - streams; more > 0 {
+		t.Errorf("an idle relay opened %d more streams", more)
+	}
+
+	s.send(1)
+	requireOnceEach(t, s.settle())
+	p.terminateCleanly()
+	t.Logf("it used %v of CPU in all, of which %v was idle", p.result().CPU, idle)
+}
+
+func TestCountLosesNothingToKillsInOpenWindows(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, setting{job: count, emulator: true})
+	for range 3 {
+		p := s.start(roomyBudget, "--window", "2s")
+		before := s.input().Acked
+		// A window closes 2 s after its end, so what was just sent is in an open one.
+		s.Eventually("a window to close while others are open", func() bool {
+			s.send(4)
+			return s.input().Acked > before && s.input().Outstanding > 0
+		})
+		p.Kill()
+		s.requireNoEarlyAck()
+		if s.balance().Lost == 0 {
+			t.Fatal("the kill hit no open window")
+		}
+		s.Eventually("the stream to end", func() bool { return s.input().OpenStreams == 0 })
+		s.ExpireLeases()
+	}
+	p := s.start(roomyBudget, "--window", "2s")
+	t.Logf("%+v", s.settle())
+	p.terminateCleanly()
+}
+
+func TestStalledSinkCausesNoRedelivery(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		emulator bool
+		backlog  int
+	}{
+		// The flow-control limit is 20,000 messages, and the emulator ignores it.
+		"pubsubtest": {false, 100_000},
+		"emulator":   {true, 5_000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t, setting{job: relay, emulator: c.emulator, bytes: 64})
+			s.send(c.backlog)
+			hang := s.Hang(pubsubtest.Publish)
+			p := s.start(roomyBudget)
+			s.Eventually("the sink to stall", func() bool { return hang.Hits() > 0 })
+
+			time.Sleep(3 * ackDeadline)
+			stalled := s.input()
+			hang.Heal()
+			s.settle()
+			p.terminateCleanly()
+
+			if after := s.input(); after.Redelivered > 0 || after.Expired > 0 {
+				t.Errorf("leases ran out: %+v", after)
+			}
+			if stalled.Acked > 0 || stalled.Outstanding == 0 {
+				t.Errorf("the stall held nothing back: %+v", stalled)
+			}
+		})
+	}
+}

@@ -1,0 +1,111 @@
+package integration
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var breaking = flag.Bool("breaks", false, "break the product in five ways, and see the suite fail")
+
+// sabotage is a deliberate bug, as one substitution in one file.
+type sabotage struct {
+	name           string
+	file, old, new string
+	// tests are the part of the slice that must fail, and symptom is what it must say.
+	tests, symptom string
+}
+
+var sabotages = []sabotage{
+	{
+		name:    "ack before publish",
+		file:    "connector/source/turn.go",
+		old:     "n, dues, err := t.emitBatch(",
+		new:     "f.AckIDs(f.IDsOf(batch.Lease)); n, dues, err := t.emitBatch(",
+		tests:   "TestSchedules/pubsubtest",
+		symptom: "messages were (acked before they were published|lost)",
+	},
+	{
+		name:    "release a batch from its timer",
+		file:    "internal/accumulator/batch.go",
+		old:     "b.lane.topic.metrics.ExpiredBatches.Inc()",
+		new:     "for _, chunk := range b.wire.chunks { chunkPool.Put(chunk) }",
+		tests:   "TestChurn",
+		symptom: "messages were (corrupted|lost)|malformed request|cannot read back a message",
+	},
+	{
+		name:    "skip lease extension",
+		file:    "internal/subscriber/lease.go",
+		old:     "case !now.Before(l.extendAt):",
+		new:     "case false:",
+		tests:   "TestStalledSinkCausesNoRedelivery",
+		symptom: "leases ran out",
+	},
+	{
+		name:    "wait for a close without a budget",
+		file:    "shutdown/shutdown.go",
+		old:     "var running []*closing",
+		new:     "var running []*closing; ctx = context.WithoutCancel(ctx)",
+		tests:   "TestSchedules/pubsubtest|TestRelayStopsOnTimeInSilence",
+		symptom: "the stop overran",
+	},
+	{
+		name:    "let a retried ordered batch be overtaken",
+		file:    "internal/accumulator/send.go",
+		old:     "b.lane.enqueue(b)",
+		new:     "b.lane.queue = append(b.lane.queue, b)",
+		tests:   "TestSchedules/pubsubtest",
+		symptom: "messages were overtaken",
+	},
+}
+
+// overlay returns a file for go's -overlay flag, which builds the broken source
+// in place of the checkout's.
+func (s sabotage) overlay(t *testing.T) string {
+	t.Helper()
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	original, err := filepath.Abs(filepath.Join(moduleRoot, s.file))
+	check(err)
+	source, err := os.ReadFile(original)
+	check(err)
+	if n := strings.Count(string(source), s.old); n != 1 {
+		t.Fatalf("%s has %q %d times, not once: make the substitution in breaks_test.go fit the code", s.file, s.old, n)
+	}
+	broken, overlay := filepath.Join(t.TempDir(), "broken.go"), filepath.Join(t.TempDir(), "overlay.json")
+	check(os.WriteFile(broken, []byte(strings.Replace(string(source), s.old, s.new, 1)), 0o600))
+	description, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{original: broken}})
+	check(err)
+	check(os.WriteFile(overlay, description, 0o600))
+	return overlay
+}
+
+// Without -breaks this checks only that each substitution still applies.
+func TestBreaks(t *testing.T) {
+	for _, s := range sabotages {
+		t.Run(s.name, func(t *testing.T) {
+			overlay := s.overlay(t)
+			if !*breaking {
+				return
+			}
+			suite := exec.CommandContext(t.Context(), "go", "test", ".", "-count=1", "-vet=off", "-failfast", "-run", s.tests)
+			// In the environment, so that it reaches the build of the command too.
+			suite.Env = append(os.Environ(), "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+overlay)
+			output, err := suite.CombinedOutput()
+			symptom := regexp.MustCompile(`.*(` + s.symptom + `).*`).Find(output)
+			if err == nil || symptom == nil {
+				t.Fatalf("the suite did not fail with %q:\n%.6000s", s.symptom, output)
+			}
+			t.Logf("the suite failed: %.300s", strings.TrimSpace(string(symptom)))
+		})
+	}
+}
