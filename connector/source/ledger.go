@@ -120,7 +120,7 @@ func (l *ledger) handBack(f *feed) {
 			leases = append(leases, l.removeLocked(id).leases...)
 		}
 	}
-	f.Nack(leases...)
+	f.StartOver(leases...)
 }
 
 // overdue counts r's messages that should have been acked by now, which means

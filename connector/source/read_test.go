@@ -52,7 +52,7 @@ func TestAFailedBundleIsHandedBackAndNotAcked(t *testing.T) {
 	j.hook = failOnce("0")
 	j.record(j.read())
 	wantError(t, j.run(), "a passing fault")
-	if stats := j.Stats(j.sub); stats.Acked != 0 || stats.Backlog != 10 || stats.Outstanding != 0 {
+	if stats := j.Stats(j.sub); stats.Acked != 0 || stats.Nacked != 10 || stats.Outstanding != 0 {
 		t.Errorf("got %+v", stats)
 	}
 }

@@ -79,6 +79,10 @@ func (t *turn) run() (more bool, err error) {
 	if err := t.read(); err != nil {
 		return false, err
 	}
+	if t.duplicatesFound > 0 && t.ledger.awaitsCommit(t.reader) {
+		// A duplicate may be a redelivery, whose ack is also that of its first copy.
+		t.bundle.FollowsEarlier = true
+	}
 	t.issueReceipts()
 	t.advanceWatermark()
 	emittedCount.Inc(t.ctx, int64(t.messages)-t.duplicatesFound)
@@ -256,7 +260,7 @@ func (t *turn) ended(succeeded bool) {
 		switch {
 		case !succeeded:
 			t.ledger.remove(c.id)
-			c.feed.Nack(c.leases...)
+			c.feed.StartOver(c.leases...)
 		case !t.fn.WithReceipts:
 			if !t.bundle.OnPrism() {
 				// The commit is a checkpoint away, and must not stall the stream.

@@ -71,3 +71,6 @@ func connect(endpoint string, opts ...grpc.DialOption) (*grpc.ClientConn, error)
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))...)
 }
+
+// Endpoint returns the job server's host and port.
+func (s *Server) Endpoint() string { return s.endpoint }

@@ -20,6 +20,20 @@ func (s *Subscriber) Stop() {
 	s.endPull()
 }
 
+// StartOver hands back leases and all that has not been taken, as after a
+// failure. It ends the streams first, which would only be sent the same messages
+// again at the cost of a delivery attempt. The next Take opens new ones.
+func (s *Subscriber) StartOver(leases ...*Lease) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if last := s.lastPull; last != nil && last.alive.Err() == nil {
+		last.unread = append(last.unread, leases...)
+		s.endPull()
+		return
+	}
+	s.settle(nack, leases...)
+}
+
 // Close stops, nacks every lease that is left, and waits for all acks and nacks
 // to arrive. It returns a failure that no read has returned, or the error of ctx.
 func (s *Subscriber) Close(ctx context.Context) error {

@@ -12,6 +12,9 @@ import (
 type Bundle struct {
 	// Subscription is set by a source in the bundle, to label what follows it.
 	Subscription string
+	// FollowsEarlier makes the commit come no sooner than those of the bundles
+	// before it, even if this one gives the runner nothing.
+	FollowsEarlier bool
 
 	worker   *worker
 	onPrism  bool
@@ -89,7 +92,7 @@ func (t *bundles) succeed(b *Bundle, id string, harnessWaits, selfContained bool
 	b.end(true)
 	b.harnessWaits = harnessWaits
 	waiting := len(b.onCommit) > 0
-	if selfContained && !b.onPrism {
+	if selfContained && !b.FollowsEarlier && !b.onPrism {
 		b.commit()
 	}
 	// Even then it is finalized, to show that earlier bundles are covered.
