@@ -17,6 +17,9 @@ const (
 	// probeAfter is far shorter than the 30 s of Google's client, since an idle
 	// watermark moves only as often as quiet is confirmed.
 	probeAfter = 750 * time.Millisecond
+	// pingAtLeastEvery covers a stream that is never quiet, or too full to read.
+	// The service closes one on which the client sends nothing, and acks do not go there.
+	pingAtLeastEvery = 30 * time.Second
 	// settleIn is how long a new stream is given to deliver a backlog, and to
 	// show that it will last.
 	settleIn = time.Second
@@ -51,6 +54,9 @@ func (p *pull) watch(now time.Time) {
 
 func (st *stream) watch(now time.Time) {
 	s := st.slot.s
+	if now.Sub(st.pinged) >= pingAtLeastEvery {
+		st.sendPing(now)
+	}
 	switch unanswered := now.Sub(st.probed); {
 	case st.gated || st.cause != nil:
 	case !st.retired.IsZero():
@@ -73,9 +79,14 @@ func (st *stream) watch(now time.Time) {
 	}
 }
 
+func (st *stream) sendPing(now time.Time) {
+	st.pinged = now
+	signal(st.ping)
+}
+
 func (st *stream) probe(now time.Time) {
 	st.probed = now
-	signal(st.ping)
+	st.sendPing(now)
 	if !st.slot.s.answersPings {
 		go st.probeByCall()
 	}

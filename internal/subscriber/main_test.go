@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/broker"
@@ -43,7 +42,7 @@ func withRig(t *testing.T, config Config, sub *pubsubpb.Subscription, test func(
 		r.must(r.broker.CreateTopic(topic))
 		r.must(r.broker.CreateSubscription(sub))
 		config.Subscription, config.Connection = r.name, connector.Connection{Emulator: fmt.Sprintf("broker%d:1", rigs)}
-		config.DialOptions = []grpc.DialOption{r.broker.DialOption()}
+		config.DialOptions = append(config.DialOptions, r.broker.DialOption())
 		var err error
 		r.Subscriber, err = Open(config)
 		r.must(err)

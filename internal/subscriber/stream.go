@@ -21,7 +21,7 @@ type stream struct {
 	// held is the part of unsettled that is out of the client's flow control.
 	unsettled, held load
 
-	opened, retired time.Time
+	opened, pinged, retired time.Time
 	// heard is the last sign of life, and probed is when the unanswered probe was sent.
 	heard, probed time.Time
 	answered      bool
