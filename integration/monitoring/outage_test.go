@@ -38,7 +38,7 @@ func TestDashboardAndAlertsFollowARelayThroughAnOutage(t *testing.T) {
 	s.ps = pubsubtest.New(t, pubsubtest.Topic("orders", "orders-sub"), pubsubtest.Topic("paid"), pubsubtest.Topic("dead"))
 	s.relay = testbinary.Start(t, "relay", "--emulator", s.ps.Addr(), "--project", pubsubtest.Project,
 		"--subscription", "orders-sub", "--topic", "paid", "--dead-letter-topic", "dead",
-		"--timestamp-attribute", "time", "--id-attribute", "id",
+		"--timestamp-attribute", "time", "--id-attribute", "id", "--memory-budget", "4096",
 		"--delivery-timeout", "2s", "--shutdown-timeout", "1s", "--restarts", "-1", "--metrics-addr", "127.0.0.1:0")
 	s.addr = s.relay.AwaitStderr(`http://([\d.:]+)/metrics`)[1]
 	s.prom = startPrometheus(t, program, s.addr)
@@ -127,7 +127,7 @@ func (s *story) recovers() {
 	s.ps.AwaitAcked("orders-sub")
 	s.prom.await(s.panel("Sources", "== 1"), s.panel("Sinks", "== 1"), s.panel("Oldest held", "== 0"),
 		s.panel("Held messages", "== 0"), s.panel("Held bytes", "== 0"), "sum(beampubsub_sink_budget_used_bytes) == 0",
-		`beampubsub_sink_budget_limit_bytes{topic=~".*/paid"} == 32 * 2^20`,
+		`beampubsub_sink_budget_limit_bytes{topic=~".*/paid"} == 4096`,
 		`beampubsub_source_messages_received_total == beampubsub_source_messages_acked_total + beampubsub_source_messages_nacked_total
 			+ beampubsub_source_messages_expired_total + beampubsub_source_ack_failures_total`,
 		`absent(ALERTS{alertname=~".*Unreachable"})`)
@@ -163,8 +163,8 @@ var peaks = map[string]between{
 	"Published/A": {10, 1e3}, "Failed/A": some, "Failed/B": some, "Failed/C": never,
 	"Batches in trouble/A": some, "Batches in trouble/B": some, "Batches in trouble/C": some,
 	"Publish latency/A": {1e-3, 5}, "Publish latency/B": {1e-3, 5},
-	"Messages a batch/A": {1, 100}, "Bytes a batch/A": {10, 1e5},
-	"Back-pressure/A": {1e-5, 0.01}, "Back-pressure/B": never,
+	"Messages a batch/A": {2, 101}, "Bytes a batch/A": {10, 1e5},
+	"Back-pressure/A": {0.5, 1}, "Back-pressure/B": {0.1, 10},
 
 	"Reachability/A": {1, 1}, "Reachability/B": {1, 1},
 	"Abandoned closes/A": {1, 10}, "Abandoned closes/B": {0, 2}, "Unreported failures/A": never,
