@@ -329,3 +329,18 @@ func TestLanesAndTopicsAreForgotten(t *testing.T) {
 		}
 	})
 }
+
+func TestBothHalvesGoOfABatchThatGrewAfterItWasReady(t *testing.T) {
+	inFakeTime(t, nil, func(t *testing.T, f *fixture) {
+		gate := f.hold()
+		b := f.Begin(Wants{Failures: true})
+		defer b.End()
+		for _, payload := range []string{"first", "bad", "late"} {
+			f.put(b, "key", payload)
+			time.Sleep(time.Second)
+		}
+		close(gate)
+		f.expectWait(b, nil)
+		f.expectCalls("[[first] [bad late] [bad] [late]]")
+	})
+}

@@ -32,7 +32,8 @@ func (l *lane) drainable() bool {
 		return false
 	}
 	head := l.queue[0]
-	return head.first() < l.readyBefore && head.backoff == nil
+	// The second half of a split batch may begin after readyBefore.
+	return (head.sealed || head.first() < l.readyBefore) && head.backoff == nil
 }
 
 // openBatch returns the bundle's latest batch, if no call has seen it yet.
