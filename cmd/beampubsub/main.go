@@ -88,7 +88,7 @@ func (a *app) run() (status int) {
 	err := a.task(ctx)
 	hide()
 
-	if counts := (metrics.Totals()); reports && (err == nil || counts != metrics.Counts{}) {
+	if counts := metrics.Totals(); reports && (err == nil || counts != (metrics.Counts{})) {
 		fmt.Fprintln(a.console, a.figures.Summary(counts, time.Since(began)))
 	}
 	if err != nil {
@@ -103,6 +103,7 @@ func (a *app) run() (status int) {
 var inFlagTerms = strings.NewReplacer(
 	"sink.DeliveryTimeout (--delivery-timeout)", "--delivery-timeout",
 	"sink.MaxRefusals (--max-refusals)", "--max-refusals",
+	"sink.DeadLetterTopic (--dead-letter-topic), sink.DropFailures, or a transform that reads the Failed output", "--dead-letter-topic",
 	"sink.DeliveryTimeout", "--delivery-timeout",
 	"sink.DeadLetterTopic", "--dead-letter-topic",
 	"sink.Linger", "--linger",

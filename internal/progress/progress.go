@@ -38,7 +38,7 @@ func (f Figures) list(c metrics.Counts) string {
 		}
 	}
 	add("received", c.Received, f.Reads)
-	add("published", c.Published, f.Publishes)
+	add("published", c.Published-c.DeadLettered, f.Publishes) // Their records were published too.
 	add("acked", c.Acked, f.Reads)
 	add("held", c.Held, false)
 	add("handed back", c.Nacked, false)

@@ -19,7 +19,7 @@ func TestSummaryLeavesOutZerosThatSayNothing(t *testing.T) {
 		{Figures{Reads: true}, metrics.Counts{Received: 3, Nacked: 3}, "received 3, acked 0, handed back 3 in 1.5s"},
 		{
 			Figures{Reads: true, Publishes: true},
-			metrics.Counts{Received: 9, Published: 7, Acked: 9, Failed: 2, DeadLettered: 2, Restarts: 1},
+			metrics.Counts{Received: 9, Published: 9, Acked: 9, Failed: 2, DeadLettered: 2, Restarts: 1},
 			"received 9, published 7, acked 9, failed 2, dead-lettered 2, restarts 1 in 1.5s",
 		},
 	} {

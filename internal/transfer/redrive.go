@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"log/slog"
 
 	"github.com/beampubsub/beampubsub/connector"
@@ -39,7 +40,14 @@ const (
 type redriving struct {
 	Redrive
 	kept map[string]bool // By the ID of the record.
+	// copies has the hashed IDs of the messages that we published. A job that
+	// fails on one again sends it back here, and it must not go round for ever.
+	copies map[uint64]bool
+	seed   maphash.Seed
 }
+
+// maxCopies bounds memory. A copy that was forgotten goes round once more.
+const maxCopies = 2_000_000
 
 // Run redrives until the subscription is idle or ctx ends. A record that cannot
 // be redriven is logged once and stays in the subscription, and Run's error
@@ -47,7 +55,7 @@ type redriving struct {
 func (r Redrive) Run(ctx context.Context) error {
 	// What is refused goes nowhere, so a long run of refusals does no harm.
 	r.Publisher.MaxRefusals = publisher.Off
-	state := &redriving{r, map[string]bool{}}
+	state := &redriving{r, map[string]bool{}, map[uint64]bool{}, maphash.MakeSeed()}
 	err := r.run(ctx, state.attempt)
 	if len(state.kept) > 0 {
 		err = errors.Join(err, fmt.Errorf("%d of the records could not be redriven, and stay in %s: the lines above say why", len(state.kept), r.Subscription))
@@ -104,6 +112,7 @@ func (r *redriving) send(a *attempt, from *feed, to *publisher.Publisher, batche
 	for _, outcome := range bundle.Take() {
 		if id := outcome.Tag.(string); outcome.Reason == "" {
 			published[id], a.progressed = true, true
+			r.noteCopy(outcome.Message.ID)
 		} else {
 			r.keep(id, fmt.Errorf("it is still %s for topic %.300q: %s", outcome.Reason, outcome.Message.Topic, outcome.Detail))
 		}
@@ -135,13 +144,24 @@ func (r *redriving) restore(record connector.Message) (m connector.Message, ok b
 	letter, err := deadletter.Decode(record)
 	m = letter.Message
 	m.ID, m.Topic = cmp.Or(m.ID, record.ID), cmp.Or(r.Publisher.Topic, m.Topic)
-	if err == nil && m.Topic == "" {
+	switch {
+	case err != nil:
+	case m.Topic == "":
 		err = fmt.Errorf("its message was %.40q before it had a topic: give one with --topic", letter.Reason)
+	case r.copies[maphash.String(r.seed, letter.Message.ID)]:
+		err = fmt.Errorf("its message was redriven, and has failed again (%.200q): mend the cause first", letter.Detail)
 	}
 	if err != nil {
 		r.keep(record.ID, err)
 	}
 	return m, err == nil
+}
+
+func (r *redriving) noteCopy(id string) {
+	if len(r.copies) == maxCopies {
+		clear(r.copies)
+	}
+	r.copies[maphash.String(r.seed, id)] = true
 }
 
 func (r *redriving) keep(id string, why error) {

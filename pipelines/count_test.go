@@ -1,0 +1,67 @@
+package pipelines_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/connector/sink"
+	"github.com/beampubsub/beampubsub/connector/source"
+	"github.com/beampubsub/beampubsub/pipelines"
+	"github.com/beampubsub/beampubsub/pubsubtest"
+)
+
+func ExampleCount() {
+	ctx := context.Background()
+	server, err := pubsubtest.Listen("127.0.0.1:0", pubsubtest.Topic("clicks", "clicks-in"), pubsubtest.Topic("counts", "counts-in"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	click := func(page, at string) connector.Message {
+		return connector.Message{Attributes: map[string]string{"page": page, "at": at}}
+	}
+	_ = server.Send(ctx, "clicks", click("home", "2024-05-01T12:00:10Z"), click("home", "2024-05-01T12:00:59Z"), click("cart", "2024-05-01T12:01:00Z"))
+
+	p, err := pipelines.Count{
+		Subscription: server.Subscription("clicks-in"),
+		Topic:        server.Topic("counts"),
+		Window:       time.Minute,
+		KeyAttribute: "page",
+		Read:         []source.Option{source.Connect(server.Connection()), source.TimestampAttribute("at"), source.StopAfter(3)},
+		Write:        []sink.Option{sink.Connect(server.Connection())},
+	}.Pipeline()
+	if err == nil {
+		err = pipelines.Run(ctx, p)
+	}
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+
+	rows, _ := server.Receive(ctx, "counts-in", 2)
+	for _, row := range slices.Sorted(slices.Values(pubsubtest.Payloads(rows))) {
+		fmt.Println(row)
+	}
+	// Output:
+	// {"key":"cart","windowStart":"2024-05-01T12:01:00Z","windowEnd":"2024-05-01T12:02:00Z","count":1}
+	// {"key":"home","windowStart":"2024-05-01T12:00:00Z","windowEnd":"2024-05-01T12:01:00Z","count":2}
+}
+
+func TestCountRefusesWindowsThatCannotWork(t *testing.T) {
+	for window, want := range map[time.Duration]string{
+		0:                       "whole number of milliseconds",
+		1500 * time.Microsecond: "whole number of milliseconds",
+		2 * time.Hour:           "source.MaxLease",
+	} {
+		_, err := pipelines.Count{Subscription: "projects/p/subscriptions/clicks-in", Topic: "projects/p/topics/counts", Window: window}.Pipeline()
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("a window of %v: error %v, want one with %q", window, err, want)
+		}
+	}
+}
