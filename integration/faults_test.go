@@ -89,12 +89,20 @@ var faults = []fault{
 		return nil
 	}},
 
-	{"SIGTERM", func(r *rehearsal, random *rand.Rand) func() { r.interrupt(random, r.terminate); return nil }},
-	{"SIGKILL", func(r *rehearsal, random *rand.Rand) func() {
+	sigterm,
+	sigkill,
+}
+
+var (
+	sigterm = fault{"SIGTERM", func(r *rehearsal, random *rand.Rand) func() {
+		r.interrupt(random, r.terminate)
+		return nil
+	}}
+	sigkill = fault{"SIGKILL", func(r *rehearsal, random *rand.Rand) func() {
 		r.interrupt(random, func() { r.process.Kill() })
 		return nil
-	}},
-}
+	}}
+)
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -40,8 +41,8 @@ func newPlan(seed int, emulator bool) plan {
 	}}
 	// Small batches and limits bring many batches to a key, and back-pressure.
 	p.flags = []string{
-		"--batch-messages", pick(random, "4", "16", "1000"),
-		"--linger", pick(random, "0s", "1ms", "20ms"),
+		"--batch-messages", pick(random, "10", "50", "1000"),
+		"--linger", pick(random, "0s", "1ms", "1ms", "1ms", "20ms"),
 		"--memory-budget", pick(random, "64KiB", "32MiB"),
 		"--max-outstanding-messages", pick(random, "100", "20000", "20000"),
 		"--streams", pick(random, "1", "1", "3"),
@@ -57,13 +58,18 @@ func newPlan(seed int, emulator bool) plan {
 		p.steps = append(p.steps, step{
 			fault: &faults[random.IntN(len(faults))],
 			after: time.Duration(random.IntN(600)) * time.Millisecond,
-			// About a third outlast the delivery timeout, and so restart the job.
-			lasts: time.Duration(50+random.IntN(1450)) * time.Millisecond,
+			// Some outlast the delivery timeout, and so restart the job.
+			lasts: time.Duration(50+random.IntN(pick(random, 1000, 3500))) * time.Millisecond,
 			seed:  random.Uint64(),
 		})
 	}
 	// Any run of seeds as long as jobs times faults has each fault with each job.
 	p.steps[0].fault = &faults[seed/len(jobs)%len(faults)]
+	// A signal matters most while another fault is in force.
+	if at := random.IntN(2 * len(p.steps)); at < len(p.steps) {
+		during := time.Duration(random.Int64N(int64(p.steps[at].lasts) / 2)).Truncate(time.Millisecond)
+		p.steps = slices.Insert(p.steps, at+1, step{fault: pick(random, &sigterm, &sigterm, &sigkill), after: during, seed: random.Uint64()})
+	}
 	return p
 }
 

@@ -142,6 +142,7 @@ type toxicLink struct{ *toxiproxy.Proxy }
 
 func newToxicLink(t testing.TB, upstream string) toxicLink {
 	t.Helper()
+	zerolog.SetGlobalLevel(zerolog.Disabled) // Its toxics use the global logger.
 	server := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
 	link := toxicLink{toxiproxy.NewProxy(server, "pubsub", "127.0.0.1:0", upstream)}
 	if err := link.Start(); err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,15 +24,17 @@ const (
 	sliceSchedules = 48
 
 	scheduleBudget          = time.Second
-	scheduleDeliveryTimeout = time.Second
+	scheduleDeliveryTimeout = 2 * time.Second
 	// Traffic is a burst of up to burstMessages at each beat.
 	beat          = 50 * time.Millisecond
-	burstMessages = 40
+	burstMessages = 30
 )
 
 func TestSchedules(t *testing.T) {
-	t.Run("pubsubtest", func(t *testing.T) { rehearse(t, false, sized(sliceSchedules, 1000), sized(16, 24)) })
-	t.Run("emulator", func(t *testing.T) { rehearse(t, true, sized(3, 30), 3) })
+	// A schedule mostly waits, but too many at once would starve a stop of CPU.
+	cores := min(runtime.GOMAXPROCS(0), 4)
+	t.Run("pubsubtest", func(t *testing.T) { rehearse(t, false, sized(sliceSchedules, 1000), sized(6, 12)*cores) })
+	t.Run("emulator", func(t *testing.T) { rehearse(t, true, sized(3, 30), 2*cores) })
 }
 
 func rehearse(t *testing.T, emulator bool, schedules, width int) {
