@@ -79,7 +79,7 @@ func TestRefusedMessagesAreDeadLetteredAndRedriven(t *testing.T) {
 	sent := numbered(3000)
 	for i, m := range sent {
 		if isBad(m) {
-			sent[i].Data, sent[i].OrderingKey = append(m.Data, 0xff, 0, '\n'), "é"
+			sent[i].Data, sent[i].OrderingKey = []byte(string(m.Data)+"\xff\x00\n"), "é"
 			bad = append(bad, sent[i])
 		} else {
 			good = append(good, m)

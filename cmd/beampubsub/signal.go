@@ -19,6 +19,10 @@ const (
 	lastWords = 100 * time.Millisecond
 )
 
+// echoWithin is how soon a repeated signal is still the first: timeout(1), for
+// one, signals its child and then the child's process group.
+const echoWithin = 50 * time.Millisecond
+
 // stopOnSignal returns a context that ends with SIGINT or SIGTERM. A second
 // signal, or a stop that outlasts its budget, ends the process.
 func (a *app) stopOnSignal() context.Context {
@@ -30,12 +34,17 @@ func (a *app) stopOnSignal() context.Context {
 	go func() {
 		<-signals
 		stop()
+		overdue := time.After(a.shutdownTimeout + overtime)
+		time.Sleep(echoWithin)
+		for len(signals) > 0 {
+			<-signals
+		}
 		go slog.Info("stopping; a second signal ends the process at once", "within", a.shutdownTimeout)
 		var why error
 		select {
 		case <-signals:
 			why = errors.New("ended by a second signal: what was not acked will be delivered again")
-		case <-time.After(a.shutdownTimeout + overtime):
+		case <-overdue:
 			why = fmt.Errorf("the stop did not end within the shutdown timeout of %v: what was not acked will be delivered again", a.shutdownTimeout)
 		}
 		time.AfterFunc(lastWords, func() { os.Exit(exitFailed) })

@@ -204,3 +204,17 @@ func TestRedriveDoesNotChaseAMessageThatFailsAgain(t *testing.T) {
 		t.Errorf("%d dead letters are left", left)
 	}
 }
+
+// Google's emulator ignores flow control, so tail gets far more than it asked for.
+func TestTailHandsBackTheSurplusOfGooglesEmulator(t *testing.T) {
+	t.Parallel()
+	w := world{pubsubtest.New(t, pubsubtest.Emulator(), pubsubtest.Topic("src", "src-sub")), t}
+	sent := pubsubtest.Payloads(numbered(300))
+	w.run(exitClean, "publish --topic src", strings.Join(sent, "\n"))
+	if looked := strings.Fields(w.run(exitClean, "tail --subscription src-sub", "").Stdout); len(looked) != 10 {
+		t.Errorf("looked at %q", looked)
+	}
+	printed := w.run(exitClean, "tail --subscription src-sub --ack --max 5", "").Stdout +
+		w.run(exitClean, "tail --subscription src-sub --ack --until-idle 3s", "").Stdout
+	expectSame(t, pubsubtest.Text(strings.Fields(printed)...), pubsubtest.Text(sent...))
+}

@@ -85,7 +85,7 @@ func Run(ctx context.Context, out io.Writer) error {
 
 func (s *story) tell(ctx context.Context) error {
 	closeShop := s.shop.open(ctx)
-	defer closeShop()
+	defer func() { _ = closeShop() }() // For an early return, which has its own error.
 	if err := s.await(ctx, "orders to flow", func() bool { return metrics.Totals().Acked >= 1000 }); err != nil {
 		return err
 	}
