@@ -47,7 +47,7 @@ func TestPublishReadsBackWhatTailWrites(t *testing.T) {
 	}
 	defer file.Close()
 
-	expect(t, w.startInto(file, "tail --subscription src-sub --ack --format jsonl --until-idle 1s").Wait(soon), exitClean, "acked 1503")
+	expect(t, w.startInto(file, "tail --subscription src-sub --ack --format jsonl --max 1503").Wait(soon), exitClean, "acked 1503")
 	expect(t, w.run(exitClean, "publish --topic dst --format jsonl "+file.Name(), ""), exitClean, "published 1503")
 	expectSame(t, w.Drain("dst-sub"), sent)
 }
