@@ -41,7 +41,7 @@ func TestCountsAreMirroredInBeam(t *testing.T) {
 		j := newJob(t)
 		beam.ParDo0(j.scope, &readCountersFn{}, j.write(j.messages(pubsubtest.Text("a", "", "b")...), option).Done())
 		j.mustRun()
-		if diff := cmp.Diff(map[string]int64{"published": 2, "failed": 1, place: 1}, j.seen[0].element); diff != "" {
+		if diff := cmp.Diff(map[string]int64{"sink_messages_published": 2, "sink_messages_failed": 1, "sink_messages_" + place: 1}, j.seen[0].element); diff != "" {
 			t.Error(diff)
 		}
 	}

@@ -15,19 +15,28 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/accumulator"
 	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/outlet"
 	"github.com/beampubsub/beampubsub/internal/worker"
 )
 
+// An outcome comes long after its element, so these outputs are outlets.
+type (
+	publishedOutput func(beam.X)
+	failedOutput    func(beam.Y)
+)
+
 func init() {
+	outlet.Register[publishedOutput]()
+	outlet.Register[failedOutput]()
 	register.DoFn5x1[context.Context, beam.T, publishedOutput, failedOutput, func([]byte), error](&writeFn{})
 	register.Emitter1[[]byte]()
 }
 
 var (
-	publishedCount    = beam.NewCounter("beampubsub", "published")
-	failedCount       = beam.NewCounter("beampubsub", "failed")
-	deadLetteredCount = beam.NewCounter("beampubsub", "dead_lettered")
-	droppedCount      = beam.NewCounter("beampubsub", "dropped")
+	publishedCount    = beam.NewCounter("beampubsub", "sink_messages_published")
+	failedCount       = beam.NewCounter("beampubsub", "sink_messages_failed")
+	deadLetteredCount = beam.NewCounter("beampubsub", "sink_messages_dead_lettered")
+	droppedCount      = beam.NewCounter("beampubsub", "sink_messages_dropped")
 )
 
 // writeFn hands each element to its worker's publisher, and routes the outcomes.
@@ -37,8 +46,8 @@ type writeFn struct {
 
 	encode func(beam.T) (connector.Message, error)
 	stamps map[string]string
-	probe  probe
-	latest *place
+	probe  outlet.Probe
+	latest *outlet.Place
 
 	// Of the current bundle.
 	emitsPublished, emitsFailed bool
@@ -101,9 +110,9 @@ func (fn *writeFn) begin(ctx context.Context, published publishedOutput, failed 
 		return err
 	}
 	published(&fn.probe)
-	fn.emitsPublished = fn.WantPublished && fn.probe.isRead
+	fn.emitsPublished = fn.WantPublished && fn.probe.IsRead
 	failed(&fn.probe)
-	fn.emitsFailed = fn.WantFailed && fn.probe.isRead
+	fn.emitsFailed = fn.WantFailed && fn.probe.IsRead
 	fn.messages = beginBundle(ctx, p, accumulator.Wants{
 		Published: fn.emitsPublished,
 		Failures:  fn.emitsFailed || c.Drop || c.DeadLetterTopic != "",
@@ -117,16 +126,16 @@ func (fn *writeFn) append(ctx context.Context, element beam.T, output publishedO
 	if emits || c.TimestampAttribute != "" {
 		output(&fn.probe)
 	}
-	var at *place
+	var at *outlet.Place
 	if emits {
-		at = fn.keep(fn.probe.current)
+		at = fn.keep(fn.probe.Current)
 	}
 	m, err := fn.encode(element)
 	if err != nil {
 		return fn.messages.Reject(unencodable(element, m, err), at)
 	}
 	if c.TimestampAttribute != "" {
-		fn.stamps[c.TimestampAttribute] = strconv.FormatInt(fn.probe.current.time.Milliseconds(), 10)
+		fn.stamps[c.TimestampAttribute] = strconv.FormatInt(fn.probe.Current.Time.Milliseconds(), 10)
 	}
 	if c.IDAttribute != "" {
 		fn.stamps[c.IDAttribute] = rand.Text()
@@ -135,12 +144,12 @@ func (fn *writeFn) append(ctx context.Context, element beam.T, output publishedO
 }
 
 // keep copies p, sharing what it can with the element before.
-func (fn *writeFn) keep(p place) *place {
+func (fn *writeFn) keep(p outlet.Place) *outlet.Place {
 	switch {
-	case fn.latest == nil || !window.IsEqualList(fn.latest.windows, p.windows):
-		fn.latest = &place{slices.Clone(p.windows), p.time, p.pane}
-	case fn.latest.time != p.time || fn.latest.pane != p.pane:
-		fn.latest = &place{fn.latest.windows, p.time, p.pane}
+	case fn.latest == nil || !window.IsEqualList(fn.latest.Windows, p.Windows):
+		fn.latest = &outlet.Place{Windows: slices.Clone(p.Windows), Time: p.Time, Pane: p.Pane}
+	case fn.latest.Time != p.Time || fn.latest.Pane != p.Pane:
+		fn.latest = &outlet.Place{Windows: fn.latest.Windows, Time: p.Time, Pane: p.Pane}
 	}
 	return fn.latest
 }
@@ -149,7 +158,7 @@ func (fn *writeFn) keep(p place) *place {
 // that follow is theirs, and passes as it is.
 func (fn *writeFn) route(ctx context.Context, published publishedOutput, failed failedOutput) error {
 	for _, o := range fn.messages.Take() {
-		out := placed{at: o.Tag.(*place)}
+		out := outlet.Placed{At: o.Tag.(*outlet.Place)}
 		if o.Reason != "" && fn.Config.DeadLetterTopic != "" {
 			if err := fn.deadLetters.add(ctx, &fn.Config, o.Failure); err != nil {
 				return worker.Fail(err)
@@ -157,17 +166,17 @@ func (fn *writeFn) route(ctx context.Context, published publishedOutput, failed 
 		}
 		switch {
 		case o.Reason == "":
-			out.element = o.Message
+			out.Element = o.Message
 			published(&out)
 		case fn.emitsFailed:
-			out.element = o.Failure
+			out.Element = o.Failure
 			failed(&out)
 		case fn.Config.Drop:
 			fn.dropped++
 			fn.Config.metricsOf(o.Failure).Dropped.Inc()
 		}
-		if out.err != nil {
-			return out.err
+		if out.Err != nil {
+			return out.Err
 		}
 	}
 	return nil

@@ -20,52 +20,46 @@ import (
 	"github.com/beampubsub/beampubsub/internal/coders"
 	"github.com/beampubsub/beampubsub/internal/fault"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/outlet"
 	"github.com/beampubsub/beampubsub/internal/worker"
 )
 
+// failedOutput is an outlet, so that the DoFn knows whether failures have a place to go.
+type failedOutput func(beam.Y)
+
 func init() {
-	register.DoFn4x1[context.Context, connector.Message, func(beam.T), func(connector.Failure), error](&decodeFn{})
+	register.DoFn4x1[context.Context, connector.Message, func(beam.T), failedOutput, error](&decodeFn{})
 	register.Emitter1[beam.T]()
-	register.Emitter1[connector.Failure]()
-}
-
-// Decoded is the result of a decode.
-type Decoded struct {
-	// Values has an element for each message that could be decoded.
-	Values beam.PCollection
-
-	fn       *decodeFn
-	failures beam.PCollection
-}
-
-// Failed returns a PCollection<connector.Failure> of the messages that could not
-// be decoded, each of them whole; sink.WriteDeadLetters takes it. Unless Failed
-// is called, the first such message fails the job.
-func (d Decoded) Failed() beam.PCollection {
-	d.fn.KeepFailures = true
-	return d.failures
+	outlet.Register[failedOutput]()
 }
 
 // DecodeJSON decodes each message's data into a T with encoding/json. Register T
 // with beam.RegisterType.
-func DecodeJSON[T any](s beam.Scope, messages beam.PCollection) Decoded {
+//
+// failures is a PCollection<connector.Failure> of the messages that could not be
+// decoded, each of them whole; sink.WriteDeadLetters takes it. If no transform
+// reads it, the first such message fails the job.
+func DecodeJSON[T any](s beam.Scope, messages beam.PCollection) (values, failures beam.PCollection) {
 	return decode[T](s, "source.DecodeJSON", &decodeFn{Format: jsonFormat}, messages)
 }
 
 // DecodeProto decodes each message's data into a T, a pointer to a generated
 // type. It reads protobuf's JSON form if the attribute googclient_schemaencoding,
 // which a topic with a schema sets, says JSON, and the binary form otherwise.
-func DecodeProto[T proto.Message](s beam.Scope, messages beam.PCollection) Decoded {
+// Its failures are as those of [DecodeJSON].
+func DecodeProto[T proto.Message](s beam.Scope, messages beam.PCollection) (values, failures beam.PCollection) {
 	if reflect.TypeFor[T]().Kind() != reflect.Pointer {
 		panic(fmt.Sprintf("source.DecodeProto: %v is not a pointer to a generated message type", reflect.TypeFor[T]()))
 	}
 	return decode[T](s, "source.DecodeProto", &decodeFn{Format: protoFormat}, messages)
 }
 
-// Decode decodes each message with fn. An error from fn is that message's fault.
+// Decode decodes each message with fn. An error from fn is that message's fault,
+// and goes to failures as for [DecodeJSON].
+//
 // Workers find fn by name, so it must be a top-level function, registered in an
 // init function with Beam's register.Function1x2.
-func Decode[T any](s beam.Scope, fn func(connector.Message) (T, error), messages beam.PCollection) Decoded {
+func Decode[T any](s beam.Scope, fn func(connector.Message) (T, error), messages beam.PCollection) (values, failures beam.PCollection) {
 	encoded, err := coders.Func(fn)
 	if err != nil {
 		panic(fmt.Sprintf("source.Decode: %v", err))
@@ -73,13 +67,14 @@ func Decode[T any](s beam.Scope, fn func(connector.Message) (T, error), messages
 	return decode[T](s, "source.Decode", &decodeFn{Func: encoded}, messages)
 }
 
-func decode[T any](s beam.Scope, transform string, fn *decodeFn, messages beam.PCollection) Decoded {
+func decode[T any](s beam.Scope, transform string, fn *decodeFn, messages beam.PCollection) (values, failures beam.PCollection) {
 	if got := messages.Type().Type(); got != reflect.TypeFor[connector.Message]() {
 		panic(fmt.Sprintf("%s: the elements are %v, not connector.Message", transform, got))
 	}
 	fn.Type = beam.EncodedType{T: reflect.TypeFor[T]()}
-	values, failures := beam.ParDo2(s.Scope(transform), fn, messages, beam.TypeDefinition{Var: beam.TType, T: fn.Type.T})
-	return Decoded{Values: values, fn: fn, failures: failures}
+	return beam.ParDo2(s.Scope(transform), fn, messages,
+		beam.TypeDefinition{Var: beam.TType, T: fn.Type.T},
+		beam.TypeDefinition{Var: beam.YType, T: reflect.TypeFor[connector.Failure]()})
 }
 
 const (
@@ -89,12 +84,12 @@ const (
 
 // decodeFn is not generic, since each instance would have to be registered.
 type decodeFn struct {
-	Format       string
-	Func         *beam.EncodedFunc `json:",omitempty"`
-	Type         beam.EncodedType
-	KeepFailures bool
+	Format string
+	Func   *beam.EncodedFunc `json:",omitempty"`
+	Type   beam.EncodedType
 
 	decode func(connector.Message) (beam.T, error)
+	probe  outlet.Probe
 }
 
 func (fn *decodeFn) Setup() {
@@ -106,7 +101,7 @@ func (fn *decodeFn) Setup() {
 	default:
 		user := reflectx.ToFunc1x2(fn.Func.Fn)
 		fn.decode = func(m connector.Message) (beam.T, error) {
-			if fn.KeepFailures {
+			if fn.probe.IsRead {
 				// A failure must hold the message as it came, whatever the function does to it.
 				m.Data, m.Attributes = bytes.Clone(m.Data), maps.Clone(m.Attributes)
 			}
@@ -119,7 +114,8 @@ func (fn *decodeFn) Setup() {
 
 var undecodableCount = beam.NewCounter("beampubsub", "source_messages_undecodable")
 
-func (fn *decodeFn) ProcessElement(ctx context.Context, m connector.Message, emit func(beam.T), fail func(connector.Failure)) error {
+func (fn *decodeFn) ProcessElement(ctx context.Context, m connector.Message, emit func(beam.T), failed failedOutput) error {
+	failed(&fn.probe)
 	value, err := fn.decode(m)
 	if err == nil {
 		emit(value)
@@ -127,11 +123,12 @@ func (fn *decodeFn) ProcessElement(ctx context.Context, m connector.Message, emi
 	}
 	undecodableCount.Inc(ctx, 1)
 	metrics.ForSource(subscriptionBeingRead(ctx)).Undecodable.Inc()
-	if !fn.KeepFailures {
-		return worker.Fail(fault.Permanent(fmt.Errorf("message %q is not a valid %v (%.300q): to go on past such messages, give the decode's Failed output to sink.WriteDeadLetters", m.ID, fn.Type.T, err.Error())))
+	if !fn.probe.IsRead {
+		return worker.Fail(fault.Permanent(fmt.Errorf("message %q is not a valid %v (%.300q): to go on past such messages, give the decode's second output to sink.WriteDeadLetters", m.ID, fn.Type.T, err.Error())))
 	}
-	fail(connector.Failure{Message: m, Reason: connector.Undecodable, Detail: fmt.Sprintf("%v: %v", fn.Type.T, err)})
-	return nil
+	out := outlet.Placed{At: &fn.probe.Current, Element: connector.Failure{Message: m, Reason: connector.Undecodable, Detail: fmt.Sprintf("%v: %v", fn.Type.T, err)}}
+	failed(&out)
+	return out.Err
 }
 
 var byteOrderMark = []byte("\uFEFF")

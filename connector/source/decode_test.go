@@ -46,26 +46,25 @@ func nameOf(t *pubsubpb.Topic) connector.Message { return connector.Message{Data
 func TestWhatWillNotDecodeComesOutWholeAndTheRestFlows(t *testing.T) {
 	asJSON := map[string]string{"googclient_schemaencoding": "JSON"}
 	for name, c := range map[string]struct {
-		decode    func(beam.Scope, beam.PCollection) (source.Decoded, any)
+		decode    func(beam.Scope, beam.PCollection) (values, failures beam.PCollection)
+		toMessage any
 		good, bad []connector.Message
 	}{
 		"JSON": {
-			func(s beam.Scope, m beam.PCollection) (source.Decoded, any) {
-				return source.DecodeJSON[Order](s, m), itemOf
-			},
+			func(s beam.Scope, m beam.PCollection) (_, _ beam.PCollection) { return source.DecodeJSON[Order](s, m) }, itemOf,
 			pubsubtest.Text(`{"item":"tea"}`, "\uFEFF{\"item\":\"tea\"}\r\n"), pubsubtest.Text(`{"item":`, `null`, "{\"item\":\"\xff\"}"),
 		},
 		"protobuf": {
-			func(s beam.Scope, m beam.PCollection) (source.Decoded, any) {
-				return source.DecodeProto[*pubsubpb.Topic](s, m), nameOf
-			},
+			func(s beam.Scope, m beam.PCollection) (_, _ beam.PCollection) {
+				return source.DecodeProto[*pubsubpb.Topic](s, m)
+			}, nameOf,
 			[]connector.Message{{Data: []byte("\x0a\x03tea")}, {Data: []byte(`{"name":"tea","newer":1}`), Attributes: asJSON}},
 			[]connector.Message{{Data: []byte("\x0a\x09tea")}, {Data: []byte("\x0a\x03tea"), Attributes: asJSON}},
 		},
 		"function": {
-			func(s beam.Scope, m beam.PCollection) (source.Decoded, any) {
-				return source.Decode(s, decodeInPlace, m), itemOf
-			},
+			func(s beam.Scope, m beam.PCollection) (_, _ beam.PCollection) {
+				return source.Decode(s, decodeInPlace, m)
+			}, itemOf,
 			pubsubtest.Text("tea", "tea"), pubsubtest.Text("coal"),
 		},
 	} {
@@ -75,9 +74,9 @@ func TestWhatWillNotDecodeComesOutWholeAndTheRestFlows(t *testing.T) {
 				t.Fatal(err)
 			}
 			j.Publish("orders", slices.Concat(c.bad, c.good)...)
-			decoded, toMessage := c.decode(j.scope, j.read(source.StopAfter(len(c.good)+len(c.bad))))
-			j.record(beam.ParDo(j.scope, toMessage, decoded.Values))
-			sink.WriteDeadLetters(j.scope, j.Topic("dead"), decoded.Failed(), sink.Connect(j.Connection()))
+			values, failures := c.decode(j.scope, j.read(source.StopAfter(len(c.good)+len(c.bad))))
+			j.record(beam.ParDo(j.scope, c.toMessage, values))
+			sink.WriteDeadLetters(j.scope, j.Topic("dead"), failures, sink.Connect(j.Connection()))
 			before := metrics.Value(j.metrics.Undecodable)
 			j.mustRun()
 			if got := j.texts(); !slices.Equal(got, []string{"tea", "tea"}) || metrics.Value(j.metrics.Undecodable)-before != float64(len(c.bad)) {

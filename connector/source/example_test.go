@@ -83,9 +83,9 @@ func ExampleDecodeJSON() {
 
 	p, s := beam.NewPipelineWithRoot()
 	messages := source.Read(s, ps.Subscription("orders-sub"), source.Connect(ps.Connection()), source.StopAfter(2))
-	orders := source.DecodeJSON[Order](s, messages)
-	beam.ParDo0(s, printOrder, orders.Values)
-	beam.ParDo0(s, printFailure, orders.Failed())
+	orders, undecodable := source.DecodeJSON[Order](s, messages)
+	beam.ParDo0(s, printOrder, orders)
+	beam.ParDo0(s, printFailure, undecodable)
 	check(pipelines.Run(context.Background(), p))
 	// Output:
 	// an order of tea

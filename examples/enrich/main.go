@@ -85,9 +85,9 @@ func newPipeline(conn connector.Connection, project string) *beam.Pipeline {
 		dead   = "projects/" + project + "/topics/dead"
 	)
 	p, s := beam.NewPipelineWithRoot()
-	parsed := source.Decode(s, parseOrder, source.Read(s, orders, source.Connect(conn)))
-	sink.WriteDeadLetters(s, dead, parsed.Failed(), sink.Connect(conn))
-	sink.Write(s, priced, beam.ParDo(s, price, parsed.Values), sink.Connect(conn), sink.EncodeJSON(), sink.DeadLetterTopic(dead))
+	parsed, rejected := source.Decode(s, parseOrder, source.Read(s, orders, source.Connect(conn)))
+	sink.WriteDeadLetters(s, dead, rejected, sink.Connect(conn))
+	sink.Write(s, priced, beam.ParDo(s, price, parsed), sink.Connect(conn), sink.EncodeJSON(), sink.DeadLetterTopic(dead))
 	return p
 }
 

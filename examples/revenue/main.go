@@ -64,10 +64,10 @@ func newPipeline(conn connector.Connection, project string, reading ...source.Op
 	reading = append(reading, source.Connect(conn), source.TimestampAttribute("time"), source.WatermarkDelay(10*time.Second))
 	messages, receipts := source.ReadWithReceipts(s, sales, reading...)
 
-	decoded := source.DecodeJSON[Sale](s, messages)
-	deadLettered := sink.WriteDeadLetters(s, dead, decoded.Failed(), sink.Connect(conn))
+	decoded, undecodable := source.DecodeJSON[Sale](s, messages)
+	deadLettered := sink.WriteDeadLetters(s, dead, undecodable, sink.Connect(conn))
 
-	totals := stats.SumPerKey(s, beam.WindowInto(s, minutes, beam.ParDo(s, byStore, decoded.Values)))
+	totals := stats.SumPerKey(s, beam.WindowInto(s, minutes, beam.ParDo(s, byStore, decoded)))
 	written := sink.Write(s, revenue, beam.ParDo(s, toRevenue, totals), sink.Connect(conn), sink.EncodeJSON())
 
 	// Every write that a sale can end in must be named here.
