@@ -14,6 +14,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/fault"
 	"github.com/beampubsub/beampubsub/internal/flink"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/restart"
 	"github.com/beampubsub/beampubsub/internal/runner"
 	"github.com/beampubsub/beampubsub/internal/worker"
 )
@@ -154,7 +155,7 @@ func (r *flinkRun) noteFailure(f flink.Failure, state flink.State) error {
 	case fault.IsPermanent(err) || state == flink.Failed:
 		return err
 	case r.inARow == r.restarts:
-		return gaveUp(r.restarts, err)
+		return join(restart.GaveUp(r.restarts, err))
 	}
 	r.inARow++
 	metrics.Restarts.Inc()

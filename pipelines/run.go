@@ -10,10 +10,8 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	"github.com/googleapis/gax-go/v2"
 
-	"github.com/beampubsub/beampubsub/internal/fault"
-	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/restart"
 	"github.com/beampubsub/beampubsub/internal/runner"
 	"github.com/beampubsub/beampubsub/internal/shape"
 	"github.com/beampubsub/beampubsub/internal/worker"
@@ -51,48 +49,19 @@ func Run(ctx context.Context, p *beam.Pipeline, options ...Option) error {
 	if cfg.flink != nil {
 		return runOnFlink(ctx, p, graph, cfg)
 	}
-	defer metrics.BeginRun()()
 	server, err := runner.Prism()
 	if err != nil {
 		return err
 	}
-	backoff := restartBackoff()
-	for restarts := 0; ctx.Err() == nil; restarts++ {
+	return join(restart.Loop(ctx, cfg.restarts, func() restart.Outcome {
 		job := worker.NewJob(cfg.shutdownTimeout)
 		err := attempt(ctx, server, p, job)
 		if err == nil {
 			finish(ctx, graph, job)
 		}
-		if job.Progressed() {
-			restarts, backoff = 0, restartBackoff()
-		}
-		if _, failed := errors.AsType[*failure](err); !failed || fault.IsPermanent(err) || ctx.Err() != nil {
-			return err
-		}
-		if restarts == cfg.restarts {
-			return gaveUp(restarts, err)
-		}
-		wait := minRestartWait + backoff.Pause()
-		slog.Warn("the job failed, and will be restarted", "in", wait.Round(time.Millisecond), "error", err.Error())
-		if gax.Sleep(ctx, wait) != nil {
-			return err // Stopped while it was down, which is no clean stop.
-		}
-		metrics.Restarts.Inc()
-	}
-	return nil
-}
-
-const minRestartWait = 50 * time.Millisecond
-
-func restartBackoff() gax.Backoff {
-	return gax.Backoff{Initial: 200 * time.Millisecond, Max: 30 * time.Second}
-}
-
-func gaveUp(restarts int, err error) error {
-	if restarts == 0 {
-		return err
-	}
-	return summarized{fmt.Errorf("gave up after %d restarts in a row: %w", restarts, err)}
+		_, failed := errors.AsType[*failure](err)
+		return restart.Outcome{Err: err, Failed: failed, Progressed: job.Progressed()}
+	}))
 }
 
 // attempt runs p once, and closes what it opened. Only a job that failed by
@@ -114,7 +83,7 @@ func attempt(ctx context.Context, server *runner.Server, p *beam.Pipeline, job *
 			return cutShort(running, job, deadline)
 		}
 	}
-	return join(explain(running.Wait()), job.Close())
+	return errors.Join(explain(running.Wait()), job.Close())
 }
 
 // cutShort ends a job that has not drained in time. Its clients are closed while

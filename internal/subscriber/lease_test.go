@@ -172,10 +172,12 @@ func TestAnUnreadSubscriberParksAndReopens(t *testing.T) {
 	withRig(t, Config{ParkAfter: time.Minute}, nil, func(r *rig) {
 		r.publish(2)
 		emitted, _ := r.takeAll()
+		parks := metrics.Value(r.metrics.Parks)
 		r.publish(3)
 		r.pass(10 * time.Minute)
 		s := r.stats()
 		r.want(s.OpenStreams == 0 && s.Nacked == 3 && s.Outstanding == 2 && s.Expired == 0, "the buffer handed back, and emitted messages kept")
+		r.want(metrics.Value(r.metrics.Parks) == parks+1, "one park counted")
 		r.Ack(emitted...)
 		r.want(r.readFor(time.Second) == 3 && r.stats().Backlog == 0, "reading to go on")
 	})

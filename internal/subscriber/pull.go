@@ -221,7 +221,6 @@ func (sl *slot) survives(err error) bool {
 	if s.creationDenied && status.Code(err) == codes.NotFound {
 		explained = fmt.Errorf("subscription %s does not exist, and the account may not create it: grant it roles/pubsub.editor, or create the subscription", s.config.Subscription)
 	}
-	sl.link.Down(explained)
 	s.fail(fault.Permanent(explained))
 	return false
 }

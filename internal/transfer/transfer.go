@@ -8,14 +8,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
-	"github.com/googleapis/gax-go/v2"
-
-	"github.com/beampubsub/beampubsub/internal/fault"
-	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/internal/publisher"
+	"github.com/beampubsub/beampubsub/internal/restart"
 	"github.com/beampubsub/beampubsub/internal/subscriber"
 	"github.com/beampubsub/beampubsub/internal/worker"
 	"github.com/beampubsub/beampubsub/residue"
@@ -40,7 +36,6 @@ type attempt struct {
 
 // run makes attempts until one ends for good, and closes the clients of each.
 func (p Policy) run(ctx context.Context, try func(*attempt) error) error {
-	defer metrics.BeginRun()()
 	stop := worker.NewJob(p.ShutdownTimeout)
 	working, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
@@ -49,8 +44,7 @@ func (p Policy) run(ctx context.Context, try func(*attempt) error) error {
 		time.AfterFunc(time.Until(at), giveUp)
 	})()
 
-	backoff := restartBackoff()
-	for restarts := 0; ; restarts++ {
+	return restart.Loop(ctx, p.Restarts, func() restart.Outcome {
 		a := &attempt{stopping: ctx, working: working}
 		failure := try(a)
 		if errors.Is(failure, context.Canceled) {
@@ -61,26 +55,8 @@ func (p Policy) run(ctx context.Context, try func(*attempt) error) error {
 			_, deadline = stop.Drain()
 		}
 		err := errors.Join(failure, a.close(deadline, p.ShutdownTimeout/5))
-		if a.progressed {
-			restarts, backoff = 0, restartBackoff()
-		}
-		switch {
-		case failure == nil, fault.IsPermanent(failure), ctx.Err() != nil, p.Restarts == 0:
-			return err
-		case restarts == p.Restarts:
-			return fmt.Errorf("gave up after %d restarts in a row: %w", restarts, err)
-		}
-		wait := backoff.Pause()
-		slog.Warn("the job failed, and will be restarted", "in", wait.Round(time.Millisecond), "error", err.Error())
-		if gax.Sleep(ctx, wait) != nil {
-			return err
-		}
-		metrics.Restarts.Inc()
-	}
-}
-
-func restartBackoff() gax.Backoff {
-	return gax.Backoff{Initial: 200 * time.Millisecond, Max: 30 * time.Second}
+		return restart.Outcome{Err: err, Failed: failure != nil, Progressed: a.progressed}
+	})
 }
 
 func (a *attempt) close(deadline time.Time, subscribersShare time.Duration) error {
