@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/url"
 	"strings"
@@ -124,6 +125,10 @@ func runOnFlink(ctx context.Context, p *beam.Pipeline, graph *shape.Graph, cfg s
 	}
 	defer server.Close()
 	defer cluster.Close()
+	// No refusal, since some clusters start task managers on demand.
+	if free, err := cluster.FreeSlots(ctx); err == nil && free < max(f.Parallelism, 1) {
+		slog.Warn("the job will wait for free slots: add task managers, or lower the parallelism", "free", free, "parallelism", max(f.Parallelism, 1))
+	}
 
 	r := &flinkRun{
 		settings: cfg, cluster: cluster,

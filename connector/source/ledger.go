@@ -123,6 +123,17 @@ func (l *ledger) handBack(f *feed) {
 	f.StartOver(leases...)
 }
 
+// letGo stops keeping the claims of f that another process may ack.
+func (l *ledger) letGo(f *feed) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for id, c := range l.claims {
+		if c.feed == f && c.exported {
+			f.Forget(l.removeLocked(id).leases...)
+		}
+	}
+}
+
 // overdue counts r's messages that should have been acked by now, which means
 // that the pipeline is not keeping up. It also starts the patience of exported
 // claims that watermark has passed.

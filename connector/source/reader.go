@@ -122,6 +122,10 @@ func (r *reader) openFeed(b *worker.Bundle, in input) (*feed, error) {
 // Close implements [worker.Client].
 func (f *feed) Close(ctx context.Context) error {
 	f.untrack()
+	if f.reader.stopped.Load() {
+		// All of its receipts have come due, and a nack could overtake their acks.
+		f.reader.ledger.letGo(f)
+	}
 	// Afterwards, so that the streams are closed before anything is nacked.
 	defer f.reader.ledger.handBack(f)
 	if err := f.Subscriber.Close(ctx); err != nil || !f.deleteOnStop() {

@@ -77,6 +77,12 @@ func TestCountCommandAcksAcrossTaskManagersAndEndsWhenIdle(t *testing.T) {
 		t.Fatal(result)
 	}
 	s.AwaitAcked("input")
+	s.await("the readers to close", func() bool { return s.Stats("input").OpenStreams == 0 })
+	for i, p := range s.pools {
+		if nacked := s.metric(p, "beampubsub_source_messages_nacked_total"); nacked > 0 {
+			t.Errorf("task manager %d handed back %v counted messages", i, nacked)
+		}
+	}
 	total := 0
 	for _, m := range s.Drain("output") {
 		var row struct{ Count int }

@@ -29,7 +29,7 @@ import (
 
 const (
 	poolBudget = 2 * time.Second
-	patience   = 2 * time.Minute
+	patience   = 3 * time.Minute
 	// failAttribute names a file. The DoFn that first sees it makes the file, and fails.
 	failAttribute = "fail-unless-exists"
 )

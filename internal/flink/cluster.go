@@ -58,6 +58,15 @@ func Connect(ctx context.Context, restURL string) (*Cluster, error) {
 // Close drops the cluster's idle connections.
 func (c *Cluster) Close() { c.client.CloseIdleConnections() }
 
+// FreeSlots returns how many subtasks the cluster can start now.
+func (c *Cluster) FreeSlots(ctx context.Context) (int, error) {
+	var overview struct {
+		Free int `json:"slots-available"`
+	}
+	err := c.get(ctx, "/overview", &overview)
+	return overview.Free, err
+}
+
 // Find returns the job of that name, or [ErrUnknown].
 func (c *Cluster) Find(ctx context.Context, name string) (*Job, error) {
 	var overview struct{ Jobs []struct{ JID, Name string } }

@@ -10,7 +10,6 @@ taskmanager.bind-host: 127.0.0.1
 web.submit.enable: false
 
 execution.checkpointing.dir: "file://${DIR}/checkpoints"
-execution.checkpointing.savepoint-dir: "file://${DIR}/savepoints"
 
 # Either task manager can run a job alone while the other is down; otherwise they share it.
 taskmanager.numberOfTaskSlots: 4

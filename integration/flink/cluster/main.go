@@ -3,7 +3,7 @@
 //
 //	go run ./integration/flink/cluster
 //
-// It needs a JDK (11 to 21), and on its first run mvn and pip, through which it fetches pinned
+// It needs a JDK, and on its first run mvn and pip, through which it fetches pinned
 // jars into the user's cache directory. When the cluster is ready it prints one line of JSON.
 // A task manager that dies is replaced.
 package main
