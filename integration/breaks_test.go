@@ -43,7 +43,7 @@ var sabotages = []sabotage{
 		file:    "internal/subscriber/lease.go",
 		old:     "case !now.Before(l.extendAt):",
 		new:     "case false:",
-		tests:   "TestStalledSinkCausesNoRedelivery",
+		tests:   "TestStalledSinkCausesNoRedelivery/pubsubtest",
 		symptom: "leases ran out",
 	},
 	{
@@ -51,7 +51,7 @@ var sabotages = []sabotage{
 		file:    "shutdown/shutdown.go",
 		old:     "var running []*closing",
 		new:     "var running []*closing; ctx = context.WithoutCancel(ctx)",
-		tests:   "TestSchedules/pubsubtest|TestRelayStopsOnTimeInSilence",
+		tests:   "TestSchedules/pubsubtest",
 		symptom: "the stop overran",
 	},
 	{
@@ -59,7 +59,7 @@ var sabotages = []sabotage{
 		file:    "internal/accumulator/send.go",
 		old:     "b.lane.enqueue(b)",
 		new:     "b.lane.queue = append(b.lane.queue, b)",
-		tests:   "TestSchedules/pubsubtest",
+		tests:   "TestRetriedBatchesKeepTheirPlace",
 		symptom: "messages were overtaken",
 	},
 }

@@ -25,7 +25,7 @@ const (
 // Rounds that run together share the sink's pools of memory, as a worker's sinks do.
 func TestChurn(t *testing.T) {
 	total, restarts := &tally{}, restartsSoFar()
-	atOnce(1, sized(2, 100), 4, func(round int) {
+	atOnce(1, sized(2, 100), 5, func(round int) {
 		t.Run(strconv.Itoa(round), func(t *testing.T) { total.add(churn(t, round, sized(6_000, 50_000))) })
 	})
 	t.Logf("%d rounds passed, with %d restarts: %+v", total.schedules, restartsSoFar()-restarts, total.balance)

@@ -23,7 +23,11 @@ var retryable = []codes.Code{
 	codes.Aborted, codes.Canceled, codes.DeadlineExceeded, codes.Internal, codes.ResourceExhausted, codes.Unavailable, codes.Unknown,
 }
 
-const slowLink = "slow link"
+// The faults that a rehearsal must be set up for.
+const (
+	slowLink = "slow link"
+	poison   = "bad messages"
+)
 
 var faults = []fault{
 	{"silence", func(r *rehearsal, _ *rand.Rand) func() { return r.Silence().Heal }},
@@ -35,16 +39,21 @@ var faults = []fault{
 			`"type": "latency", "attributes": {"latency": 150, "jitter": 100}`,
 			`"type": "bandwidth", "attributes": {"rate": 20}`,
 			`"type": "slicer", "attributes": {"average_size": 200, "size_variation": 150, "delay": 2000}`)
-		return r.link.poison(r.t, fmt.Sprintf(`{"name": "%x", "stream": %q, %s}`, random.Uint64(), pick(random, "upstream", "downstream"), toxic))
+		return r.link.add(r.t, fmt.Sprintf(`{"name": "%x", "stream": %q, %s}`, random.Uint64(), pick(random, "upstream", "downstream"), toxic))
 	}},
 
-	{"publishes refused", func(r *rehearsal, random *rand.Rand) func() { return r.refuse(pubsubtest.Publish, random) }},
+	{"publishes refused", func(r *rehearsal, random *rand.Rand) func() {
+		heal := r.refuse(pubsubtest.Publish, random)
+		r.send(10 * burstMessages) // So that batches wait behind the one that is retried.
+		return heal
+	}},
 	{"publishes hang", func(r *rehearsal, _ *rand.Rand) func() { return r.tallied("hung publish", r.Hang(pubsubtest.Publish)) }},
 	{"publish replies lost", func(r *rehearsal, random *rand.Rand) func() {
 		rule := pick(random, broker.Rule{DropReply: true}, broker.Rule{HangReply: true})
 		rule.Method = broker.Publish
 		return r.tallied("lost publish reply", broker.FrontAt(r.Addr()).Inject(rule))
 	}},
+	{poison, sendPoison},
 	{"streams refused", func(r *rehearsal, random *rand.Rand) func() {
 		heal := r.refuse(pubsubtest.StreamingPull, random)
 		r.EndStreams(pick(random, append([]codes.Code{codes.OK}, retryable...)...))
@@ -70,6 +79,7 @@ var faults = []fault{
 			r.must(r.DeleteSubscription(inSubscription))
 		}, func() {
 			// Its backlog went with it, by no fault of the job's.
+			clear(r.poison)
 			r.createInput()
 			r.collect()
 			r.publish(r.missing())

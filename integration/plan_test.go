@@ -70,7 +70,14 @@ func newPlan(seed int, emulator bool) plan {
 		during := time.Duration(random.Int64N(int64(p.steps[at].lasts) / 2)).Truncate(time.Millisecond)
 		p.steps = slices.Insert(p.steps, at+1, step{fault: pick(random, &sigterm, &sigterm, &sigkill), after: during, seed: random.Uint64()})
 	}
+	if p.has(poison) {
+		p.flags = append(p.flags, "--dead-letter-topic", deadTopic)
+	}
 	return p
+}
+
+func (p plan) has(fault string) bool {
+	return slices.ContainsFunc(p.steps, func(s step) bool { return s.fault.name == fault })
 }
 
 func (p plan) String() string {

@@ -152,8 +152,8 @@ func newToxicLink(t testing.TB, upstream string) toxicLink {
 	return link
 }
 
-// poison adds a toxic, given in Toxiproxy's JSON.
-func (l toxicLink) poison(t testing.TB, toxic string) (cure func()) {
+// add adds a toxic, given in Toxiproxy's JSON.
+func (l toxicLink) add(t testing.TB, toxic string) (cure func()) {
 	t.Helper()
 	added, err := l.Toxics.AddToxicJson(strings.NewReader(toxic))
 	if err != nil {

@@ -17,7 +17,6 @@ import (
 // hangs. If it stays so, that owner's close is abandoned. If it is then denied,
 // no bundle is left to hear of it.
 func TestResidueCounters(t *testing.T) {
-	const deadTopic = "dead-letters"
 	hanging := map[string]broker.Rule{
 		"publisher":             {Method: broker.Publish, Resource: outTopic},
 		"dead_letter_publisher": {Method: broker.Publish, Resource: deadTopic},

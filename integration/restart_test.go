@@ -53,7 +53,7 @@ func TestRestartsLeakNothing(t *testing.T) {
 // step that fails, for an outage, and for a close that is abandoned.
 func failRepeatedly(s *scene, n int) {
 	var wire tripwire
-	r := s.run(500*time.Millisecond, wire.step, sink.DeliveryTimeout(500*time.Millisecond))
+	r := s.run(250*time.Millisecond, wire.step, sink.DeliveryTimeout(250*time.Millisecond))
 	for i, until := 0, restartsSoFar()+n; restartsSoFar() < until; i++ {
 		// Progress keeps the wait before a restart short.
 		s.send(1)

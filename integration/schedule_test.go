@@ -21,7 +21,7 @@ import (
 var firstSeed = flag.Int("first-seed", 1, "the seed of the first fault schedule")
 
 const (
-	sliceSchedules = 48
+	sliceSchedules = 51
 
 	scheduleBudget          = time.Second
 	scheduleDeliveryTimeout = 2 * time.Second
@@ -65,6 +65,8 @@ type rehearsal struct {
 	process process
 	traffic *rand.Rand
 	healing []healing
+	// poison is the bad messages that have no dead letter yet.
+	poison map[string]bool
 }
 
 type healing struct {
@@ -74,7 +76,10 @@ type healing struct {
 
 func newRehearsal(t *testing.T, p plan, total *tally) *rehearsal {
 	r := &rehearsal{scene: newScene(t, p.setting), plan: p, tally: total, traffic: rand.New(rand.NewPCG(uint64(p.seed), 1))}
-	if slices.ContainsFunc(p.steps, func(s step) bool { return s.fault.name == slowLink }) {
+	if p.has(poison) {
+		r.refusePoison()
+	}
+	if p.has(slowLink) {
 		r.link = newToxicLink(t, r.address)
 		r.address = r.link.Listen
 	}
@@ -108,6 +113,9 @@ func (r *rehearsal) run() {
 	r.terminate()
 	r.collect()
 	b := r.requireWhole(r.t)
+	if r.plan.has(poison) {
+		r.requireDeadLetters()
+	}
 	// The emulator does not keep order when it delivers again.
 	if r.emulator && r.input().Redelivered > 0 {
 		b.OutOfOrder = 0
