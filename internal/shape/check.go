@@ -93,6 +93,8 @@ func (g *Graph) checkTiming(step *graph.MultiEdge, acked *window.Fn, reached ste
 		return fmt.Errorf("%s has state or timers, and can keep an element until after its ack: use windows, or source.Read on Flink", label(step))
 	case setsTimestamps(step) && g.first(g.after(outputs(step)...), g.leadsToLaterWrite) != nil:
 		return fmt.Errorf("%s sets timestamps, and can move an element past the window that its ack waits for: use source.TimestampAttribute", label(step))
+	case emitsAtFinish(step) && g.first(g.after(outputs(step)...), g.groupsForWrite) != nil:
+		return fmt.Errorf("%s can emit in FinishBundle, where Beam stamps elements with the year 1970, so a later grouping would drop them as late: move it after the grouping, or have ProcessElement return its output", label(step))
 	case step.Op == graph.WindowInto && step.WindowFn.Kind == window.SlidingWindows:
 		if earlier := g.first(g.before(step), func(s *graph.MultiEdge) bool { return reached[s] && groups(s) }); earlier != nil {
 			return fmt.Errorf("sliding windows after %s move its output into windows that end after the ack: window the messages once", label(earlier))
@@ -111,6 +113,10 @@ func (g *Graph) checkTiming(step *graph.MultiEdge, acked *window.Fn, reached ste
 
 func (g *Graph) leadsToLaterWrite(step *graph.MultiEdge) bool {
 	return breaksFusion(step) && g.first(g.from(step), mayWrite) != nil
+}
+
+func (g *Graph) groupsForWrite(step *graph.MultiEdge) bool {
+	return groups(step) && g.leadsToLaterWrite(step)
 }
 
 // from returns step and all that follows it.
@@ -159,6 +165,14 @@ func setsTimestamps(step *graph.MultiEdge) bool {
 	return slices.ContainsFunc(process.Params(funcx.FnEmit), func(i int) bool {
 		return funcx.IsEmitWithEventTime(process.Param[i].T)
 	})
+}
+
+func emitsAtFinish(step *graph.MultiEdge) bool {
+	if _, own := ours(step); own || step.DoFn == nil {
+		return false
+	}
+	finish := step.DoFn.FinishBundleFn()
+	return finish != nil && len(finish.Params(funcx.FnEmit)) > 0
 }
 
 func describe(windows *window.Fn) string {

@@ -38,6 +38,11 @@ func (*bufferFn) ProcessElement(state.Provider, int, string) {}
 
 type bufferFn struct{ Buffer state.Bag[string] }
 
+type batchFn struct{}
+
+func (*batchFn) ProcessElement(string, func(string)) {}
+func (*batchFn) FinishBundle(func(string))           {}
+
 // builder makes the pipelines of the table short.
 type builder struct {
 	beam.Scope
@@ -125,6 +130,14 @@ func TestCheck(t *testing.T) {
 			b.ack(minutes, w)
 		}, "sets timestamps", true},
 		"an emitted timestamp": {func(b *builder) { w := b.write(b.shuffle(b.do(reemit, b.readWithReceipts()))); b.ack(nil, w) }, "sets timestamps", true},
+		"a batch before the window": {func(b *builder) {
+			w := b.write(b.count(minutes, b.do(&batchFn{}, b.readWithReceipts())))
+			b.ack(minutes, w)
+		}, "FinishBundle", true},
+		"a batch after the window": {build: func(b *builder) {
+			w := b.write(b.do(&batchFn{}, b.count(minutes, b.readWithReceipts())))
+			b.ack(minutes, w)
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p, s := beam.NewPipelineWithRoot()
