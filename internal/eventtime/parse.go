@@ -93,7 +93,17 @@ var (
 )
 
 func parseLoose(text string) (time.Time, string, error) {
-	text = trailer.ReplaceAllString(strings.ToUpper(text), "")
+	text = strings.ToUpper(text)
+	bare := trailer.ReplaceAllString(text, "")
+	t, assumed, err := parseBare(bare)
+	if assumed != "" && bare != text {
+		// The trailer alone names the zone, so UTC would be a wrong guess.
+		return time.Time{}, "", errAmbiguous
+	}
+	return t, assumed, err
+}
+
+func parseBare(text string) (time.Time, string, error) {
 	if t, err := time.Parse(time.DateOnly, text); err == nil {
 		return t, assumedUTC, nil
 	}
