@@ -99,3 +99,12 @@ func TestAnEndpointThatNeverAnswersFailsForGood(t *testing.T) {
 		r.must(r.close(2 * time.Second))
 	})
 }
+
+func TestASlowCreationIsNotTakenForAWrongAddress(t *testing.T) {
+	wanted := &pubsubpb.Subscription{Topic: topic}
+	withRig(t, Config{Create: wanted}, wanted, func(r *rig) {
+		r.broker.Inject(broker.Rule{Method: broker.CreateSubscription, Delay: 2 * firstAnswerWithin})
+		r.publish(1)
+		r.want(r.readFor(3*firstAnswerWithin) == 1, "the message")
+	})
+}

@@ -124,6 +124,7 @@ func (p *pull) create() bool {
 		return true
 	}
 	for backoff := reconnectBackoff(); ; {
+		p.greet()
 		ctx, cancel := context.WithTimeout(dial.Routed(p.stopping, "name", wanted.GetName()), time.Minute)
 		_, err := pubsubpb.NewSubscriberClient(s.conn).CreateSubscription(ctx, wanted)
 		cancel()
@@ -143,6 +144,20 @@ func (p *pull) create() bool {
 		if !pause(p.stopping, backoff.Pause()) {
 			return false
 		}
+	}
+}
+
+// greet gets a first answer from the service, since creating a subscription can
+// take longer than firstAnswerWithin.
+func (p *pull) greet() {
+	link := p.slots[0].link
+	if link.EverAnswered() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(p.stopping, firstAnswerWithin)
+	defer cancel()
+	if _, err := p.s.client.ModifyAckDeadline(ctx, &pubsubpb.ModifyAckDeadlineRequest{Subscription: p.s.config.Subscription}); !mayPass(err) {
+		link.Up()
 	}
 }
 
