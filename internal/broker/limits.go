@@ -21,6 +21,7 @@ const (
 	maxOrderingKey     = 1024
 	maxAckRequestBytes = 512 << 10
 	maxFilterBytes     = 256
+	maxNameBytes       = 255
 
 	minDeadlineSeconds = 10
 	maxDeadlineSeconds = 600
@@ -34,7 +35,7 @@ const (
 )
 
 var (
-	resourceName = regexp.MustCompile(`^projects/[^/]+/([a-z]+)/([A-Za-z][A-Za-z0-9._~+%-]{2,254})$`)
+	resourceName = regexp.MustCompile(`^projects/[^/]+/([a-z]+)/([A-Za-z][A-Za-z0-9._~+%-]{2,})$`)
 
 	errMalformed = errors.New("it is malformed")
 )
@@ -42,7 +43,7 @@ var (
 // checkName checks the full name of one of "topics", "subscriptions" or "snapshots".
 func checkName(collection, name string) error {
 	parts := resourceName.FindStringSubmatch(name)
-	if parts == nil || parts[1] != collection || strings.HasPrefix(parts[2], "goog") {
+	if parts == nil || parts[1] != collection || len(parts[2]) > maxNameBytes || strings.HasPrefix(parts[2], "goog") {
 		return invalid("invalid resource name %q: want projects/PROJECT/%s/NAME, where NAME has 3 to 255 letters, "+
 			`digits or -_.~+%%, starts with a letter, and does not start with "goog"`, name, collection)
 	}

@@ -7,10 +7,13 @@ import (
 	"strings"
 )
 
+// maxLength is not in the patterns, which it would swell to half a megabyte.
+const maxLength = 255
+
 var (
 	// A project is an ID, a number, or an ID scoped by a domain.
-	projectPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:-]{0,254}$`)
-	idPattern      = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._~+%-]{2,254}$`)
+	projectPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:-]*$`)
+	idPattern      = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._~+%-]{2,}$`)
 )
 
 // Topic returns the full name of a topic. A short name needs a project.
@@ -43,10 +46,10 @@ func complete(kind, project, name string) (string, error) {
 	case project == "":
 		return "", fmt.Errorf("%s %.300q has no project: write projects/PROJECT/%ss/NAME", kind, name, kind)
 	}
-	if !projectPattern.MatchString(project) {
+	if len(project) > maxLength || !projectPattern.MatchString(project) {
 		return "", fmt.Errorf("%s %.300q: %.300q is not a project ID or number", kind, name, project)
 	}
-	if !idPattern.MatchString(id) || strings.HasPrefix(id, "goog") {
+	if len(id) > maxLength || !idPattern.MatchString(id) || strings.HasPrefix(id, "goog") {
 		return "", fmt.Errorf(`%s %.300q: a name has 3 to 255 letters, digits or -_.~+%%, and starts with a letter but not with "goog"`, kind, name)
 	}
 	return "projects/" + project + "/" + kind + "s/" + id, nil
