@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -45,7 +46,14 @@ type app struct {
 	quiet   bool
 }
 
+// gcPercent trades some CPU for memory, since Beam's code alone takes 50 MiB.
+// docs/performance.md has the figures with and without it.
+const gcPercent = 50
+
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	if startedByBeam(os.Args[1:]) {
 		flag.Parse()
 		beam.Init() // Serves as a worker, and exits.
