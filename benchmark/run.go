@@ -64,6 +64,7 @@ func run(ctx context.Context, s scenario, c contender, binary string) (sample, e
 	if cmd, err = command(s, c, binary, last.Address); err != nil {
 		return sample{}, err
 	}
+	cmd.Env = append(cmd.Env, "GOGC="+s.gogc)
 	relay, err := start(cmd, func() { input.Close() })
 	if err != nil {
 		return sample{}, err

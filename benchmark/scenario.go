@@ -63,7 +63,8 @@ type scenario struct {
 
 	title      string
 	contenders []contender
-	once       bool // Too long to repeat.
+	gogc       string // Without it, each contender has its own default.
+	once       bool   // Too long to repeat.
 }
 
 func allScenarios() []scenario {
@@ -71,12 +72,14 @@ func allScenarios() []scenario {
 	all := []contender{ours, google, bare}
 	return []scenario{
 		{Name: "small", title: "256 B", Messages: 1_000_000, Bytes: 256, PublishDelay: delay, contenders: all},
-		{Name: "large", title: "10 KB", Messages: 100_000, Bytes: 10_000, PublishDelay: delay, contenders: all},
-		{Name: "ordered", title: "1,000 keys, in runs", Messages: 500_000, Bytes: 256, PublishDelay: delay, Ordered: true, contenders: all},
-		{Name: "mixed", title: "1,000 keys, mixed", Messages: 200_000, Bytes: 256, PublishDelay: delay, Ordered: true, Mixed: true, contenders: all},
-		{Name: "count", title: "count", Messages: 1_000_000, Bytes: 256, PublishDelay: delay, Count: true, contenders: []contender{ours}},
-		{Name: "emulator", title: "Google's emulator", Messages: 10_000, Bytes: 256, Emulator: true, contenders: all},
+		{Name: "large", title: "10 KB", Messages: 50_000, Bytes: 10_000, PublishDelay: delay, contenders: all},
+		{Name: "ordered", title: "1,000 keys, in runs", Messages: 300_000, Bytes: 256, PublishDelay: delay, Ordered: true, contenders: all},
+		{Name: "mixed", title: "1,000 keys, mixed", Messages: 100_000, Bytes: 256, PublishDelay: delay, Ordered: true, Mixed: true, contenders: all},
+		{Name: "count", title: "count", Messages: 1_000_000, Bytes: 256, PublishDelay: delay, Count: true, contenders: []contender{ours}, once: true},
+		{Name: "emulator", title: "Google's emulator", Messages: 10_000, Bytes: 256, Emulator: true, contenders: all, once: true},
 		{Name: "tenfold", title: "256 B, tenfold", Messages: 10_000_000, Bytes: 256, PublishDelay: delay, contenders: []contender{ours}, once: true},
+		{Name: "gogc100", title: "256 B, GOGC=100", Messages: 1_000_000, Bytes: 256, PublishDelay: delay, gogc: "100", contenders: []contender{ours}, once: true},
+		{Name: "gogc50", title: "256 B, GOGC=50", Messages: 1_000_000, Bytes: 256, PublishDelay: delay, gogc: "50", contenders: []contender{google}, once: true},
 		{Name: "latency", title: "300 messages/s", Rate: 300, Duration: 5 * time.Second, Bytes: 256, contenders: []contender{ours, google, googleEager, bare}},
 		{Name: "idle", title: "Idle", Duration: 10 * time.Second, contenders: all, once: true},
 	}
