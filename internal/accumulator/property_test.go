@@ -43,6 +43,12 @@ func runSchedule(t *testing.T, seed uint64, total *Counts) {
 	config.Linger, config.MaxInFlight = pick(r, 0, time.Millisecond, 200*time.Millisecond), pick(r, 1, 3, 100)
 	config.Budget, config.MaxRefusals = pick(r, 200, 2000, 1_000_000), pick(r, 0, 2, 100)
 	config.DeliveryTimeout, config.Send = pick(r, 2*time.Second, time.Minute), s.send
+	// An expiry is a legal outcome, and would hide a batch that nothing was going to send.
+	expired := config.Expired
+	config.Expired = func(topic string, cause error) error {
+		s.accumulator.expectNothingStranded(t)
+		return expired(topic, cause)
+	}
 	a := New(config)
 	s.accumulator = a
 
@@ -181,6 +187,18 @@ func (a *Accumulator) held() (queued, used int) {
 		}
 	}
 	return queued, a.budget.used
+}
+
+// expectNothingStranded needs the lock. Each queue must wait for a timer or a call.
+func (a *Accumulator) expectNothingStranded(t *testing.T) {
+	for key, l := range a.lanes {
+		switch {
+		case len(l.queue) == 0, l.queue[0].backoff != nil, l.lingers && a.linger != nil:
+		case l.ordered() && l.inFlight > 0, l.hasTurn && a.senders == a.config.MaxInFlight:
+		default:
+			t.Errorf("nothing will send the batches of %v", key)
+		}
+	}
 }
 
 // client runs one bundle.
