@@ -180,6 +180,23 @@ func TestRedriveKeepsWhatItCannotDeliver(t *testing.T) {
 	}
 }
 
+func TestRedriveRemovesOnlyTrueDuplicates(t *testing.T) {
+	w := newWorld(t)
+	made := func(data, topic string, attributes map[string]string) connector.Message {
+		return connector.Message{ID: "of one input", Data: []byte(data), Topic: w.Topic(topic), Attributes: attributes}
+	}
+	id := map[string]string{"id": "7"}
+	toDst := []connector.Message{made("order", "dst", id), made("first line", "dst", nil), made("second line", "dst", nil)}
+	toSrc := made("order", "src", id)
+	for _, m := range append([]connector.Message{toDst[0], toSrc}, toDst...) {
+		w.Publish("dead", deadletter.Encode(connector.Failure{Message: m, Reason: connector.Refused}, time.Now()))
+	}
+
+	expect(t, w.run(exitClean, "redrive --subscription dead-sub --id-attribute id --until-idle 1s", ""), exitClean, "acked 5")
+	expectSame(t, w.Drain("dst-sub"), toDst)
+	expectSame(t, w.Drain("src-sub"), []connector.Message{toSrc})
+}
+
 func TestRedriveAcksNothingInAnOutage(t *testing.T) {
 	w := newWorld(t)
 	w.Publish("dead", deadletter.Encode(connector.Failure{Message: connector.Message{Data: []byte("a"), Topic: w.Topic("dst")}}, time.Now()))

@@ -101,7 +101,7 @@ func (r *redriving) send(a *attempt, from *feed, to *publisher.Publisher, batche
 	var err error
 	for _, batch := range batches {
 		for _, record := range batch.Messages {
-			if m, ok := r.restore(record); ok && err == nil && !from.isDuplicate(&m) {
+			if m, ok := r.restore(record); ok && err == nil && !isRepeat(from, m, record.ID) {
 				err = bundle.Append(a.working, &m, nil, record.ID)
 			}
 		}
@@ -143,7 +143,7 @@ func (r *redriving) restore(record connector.Message) (m connector.Message, ok b
 	}
 	letter, err := deadletter.Decode(record)
 	m = letter.Message
-	m.ID, m.Topic = cmp.Or(m.ID, record.ID), cmp.Or(r.Publisher.Topic, m.Topic)
+	m.Topic = cmp.Or(r.Publisher.Topic, m.Topic)
 	switch {
 	case err != nil:
 	case m.Topic == "":
@@ -155,6 +155,17 @@ func (r *redriving) restore(record connector.Message) (m connector.Message, ok b
 		r.keep(record.ID, err)
 	}
 	return m, err == nil
+}
+
+// isRepeat reports whether m's topic has been sent a message with its ID
+// attribute. The message's own ID says nothing: all that a pipeline made of one
+// input may share it.
+func isRepeat(from *feed, m connector.Message, recordID string) bool {
+	key := connector.Message{ID: recordID}
+	if id := m.Attributes[from.IDAttribute]; id != "" {
+		key.Attributes = map[string]string{from.IDAttribute: m.Topic + " " + id}
+	}
+	return from.isDuplicate(&key)
 }
 
 func (r *redriving) noteCopy(id string) {
