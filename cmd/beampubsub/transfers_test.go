@@ -180,6 +180,20 @@ func TestRedriveKeepsWhatItCannotDeliver(t *testing.T) {
 	}
 }
 
+func TestRedriveGoesPastATopicThatIsGone(t *testing.T) {
+	w := newWorld(t)
+	for _, topic := range []string{"gone", "dst", "gone"} {
+		w.Publish("dead", deadletter.Encode(connector.Failure{Message: connector.Message{Data: []byte(topic), Topic: w.Topic(topic)}}, time.Now()))
+	}
+	w.run(exitFailed, "redrive --subscription dead-sub --topic gone", "")
+
+	expect(t, w.run(exitFailed, "redrive --subscription dead-sub --until-idle 1s", ""), exitFailed, "topics/gone does not exist", "2 of the records")
+	expectSame(t, w.Drain("dst-sub"), pubsubtest.Text("dst"))
+	if s := w.Stats("dead-sub"); s.Backlog != 2 || s.Outstanding != 0 {
+		t.Errorf("%+v", s)
+	}
+}
+
 func TestRedriveRemovesOnlyTrueDuplicates(t *testing.T) {
 	w := newWorld(t)
 	made := func(data, topic string, attributes map[string]string) connector.Message {

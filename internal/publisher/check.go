@@ -32,15 +32,21 @@ func (p *Publisher) Check(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	err := p.lookUp(ctx, topic)
-	if status.Code(err) != codes.NotFound {
-		return nil
-	}
-	if !p.config.CreateTopics {
-		return fault.Explain(err, topic, p.config.Connection)
+	if err := p.Missing(ctx, topic); err == nil || !p.config.CreateTopics {
+		return err
 	}
 	if err := p.create(ctx, topic); fault.IsPermanent(err) {
 		return err
+	}
+	return nil
+}
+
+// Missing returns an error only if the service says that topic does not exist.
+func (p *Publisher) Missing(ctx context.Context, topic string) error {
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+	defer cancel()
+	if err := p.lookUp(ctx, topic); status.Code(err) == codes.NotFound {
+		return fault.Explain(err, topic, p.config.Connection)
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/accumulator"
 	"github.com/beampubsub/beampubsub/internal/deadletter"
 	"github.com/beampubsub/beampubsub/internal/limits"
+	"github.com/beampubsub/beampubsub/internal/names"
 	"github.com/beampubsub/beampubsub/internal/publisher"
 	"github.com/beampubsub/beampubsub/internal/subscriber"
 )
@@ -40,14 +41,20 @@ const (
 type redriving struct {
 	Redrive
 	kept map[string]bool // By the ID of the record.
+	// missing has the topics that were looked up, and an error for each that is gone.
+	missing map[string]error
 	// copies has the hashed IDs of the messages that we published. A job that
 	// fails on one again sends it back here, and it must not go round for ever.
 	copies map[uint64]bool
 	seed   maphash.Seed
 }
 
-// maxCopies bounds memory. A copy that was forgotten goes round once more.
-const maxCopies = 2_000_000
+// These bound memory. A copy that was forgotten goes round once more, and a
+// topic is looked up again.
+const (
+	maxCopies = 2_000_000
+	maxTopics = 10_000
+)
 
 // Run redrives until the subscription is idle or ctx ends. A record that cannot
 // be redriven is logged once and stays in the subscription, and Run's error
@@ -55,7 +62,7 @@ const maxCopies = 2_000_000
 func (r Redrive) Run(ctx context.Context) error {
 	// What is refused goes nowhere, so a long run of refusals does no harm.
 	r.Publisher.MaxRefusals = publisher.Off
-	state := &redriving{r, map[string]bool{}, map[uint64]bool{}, maphash.MakeSeed()}
+	state := &redriving{r, map[string]bool{}, map[string]error{}, map[uint64]bool{}, maphash.MakeSeed()}
 	err := r.run(ctx, state.attempt)
 	if len(state.kept) > 0 {
 		err = errors.Join(err, fmt.Errorf("%d of the records could not be redriven, and stay in %s: the lines above say why", len(state.kept), r.Subscription))
@@ -101,7 +108,7 @@ func (r *redriving) send(a *attempt, from *feed, to *publisher.Publisher, batche
 	var err error
 	for _, batch := range batches {
 		for _, record := range batch.Messages {
-			if m, ok := r.restore(record); ok && err == nil && !isRepeat(from, m, record.ID) {
+			if m, ok := r.restore(a.working, to, record); ok && err == nil && !isRepeat(from, m, record.ID) {
 				err = bundle.Append(a.working, &m, nil, record.ID)
 			}
 		}
@@ -137,7 +144,7 @@ func (r *redriving) send(a *attempt, from *feed, to *publisher.Publisher, batche
 }
 
 // restore returns the message in a record, addressed, unless the record is to be kept.
-func (r *redriving) restore(record connector.Message) (m connector.Message, ok bool) {
+func (r *redriving) restore(ctx context.Context, to *publisher.Publisher, record connector.Message) (m connector.Message, ok bool) {
 	if r.kept[record.ID] {
 		return m, false
 	}
@@ -150,11 +157,29 @@ func (r *redriving) restore(record connector.Message) (m connector.Message, ok b
 		err = fmt.Errorf("its message was %.40q before it had a topic: give one with --topic", letter.Reason)
 	case r.copies[maphash.String(r.seed, letter.Message.ID)]:
 		err = fmt.Errorf("its message was redriven, and has failed again (%.200q): mend the cause first", letter.Detail)
+	case r.Publisher.Topic == "":
+		err = r.lookUp(ctx, to, m.Topic)
 	}
 	if err != nil {
 		r.keep(record.ID, err)
 	}
 	return m, err == nil
+}
+
+// lookUp finds out a topic that is gone before a publish does, which would fail
+// the records of all other topics with it.
+func (r *redriving) lookUp(ctx context.Context, to *publisher.Publisher, topic string) error {
+	err, known := r.missing[topic]
+	if !known {
+		if len(r.missing) == maxTopics {
+			clear(r.missing)
+		}
+		if _, err = names.Topic("", topic); err == nil {
+			err = to.Missing(ctx, topic)
+		}
+		r.missing[topic] = err
+	}
+	return err
 }
 
 // isRepeat reports whether m's topic has been sent a message with its ID
