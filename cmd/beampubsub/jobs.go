@@ -116,7 +116,7 @@ func (a *app) planJob(cmd *cobra.Command, f *jobFlags, build func() (*beam.Pipel
 		return err
 	}
 	options = append(options, pipelines.ShutdownTimeout(a.shutdownTimeout), pipelines.Restarts(f.restarts))
-	route := preflight.Route{Connection: f.connection, Subscription: f.reading.Subscription, Topic: f.writing.Topic, Ordered: f.ordered}
+	route := preflight.Route{Connection: f.connection, Subscription: f.reading.Subscription, Topic: f.writing.Topic, DeadLetterTopic: f.deadLetterTopic, Ordered: f.ordered}
 	a.task = func(ctx context.Context) error {
 		return route.Guard(ctx, func(ctx context.Context) error { return pipelines.Run(ctx, p, options...) })
 	}

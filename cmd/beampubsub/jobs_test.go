@@ -62,6 +62,7 @@ func TestRelayWarnsOfAnOrderThatItCannotKeep(t *testing.T) {
 func TestRelayRefusesToFeedItself(t *testing.T) {
 	w := newWorld(t)
 	expect(t, w.start("relay --subscription src-sub --topic src").Wait(soon), exitFailed, "feeds subscription")
+	expect(t, w.start(relay+"--dead-letter-topic src").Wait(soon), exitFailed, "dead-letter topic", "feeds subscription")
 }
 
 func TestRelayNeedsOnlyTheLeastRoles(t *testing.T) {

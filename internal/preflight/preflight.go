@@ -26,6 +26,7 @@ const (
 type Route struct {
 	Connection          connector.Connection
 	Subscription, Topic string
+	DeadLetterTopic     string // If there is one.
 	// Ordered says that the user counts on each key's order.
 	Ordered bool
 }
@@ -68,6 +69,8 @@ func (r Route) check(ctx context.Context) error {
 		slog.Debug("the subscription's settings cannot be read", "subscription", r.Subscription, "error", err)
 	case subscription.GetTopic() == r.Topic:
 		return fmt.Errorf("topic %s feeds subscription %s, so what is published would be read again for ever: publish to another topic", r.Topic, r.Subscription)
+	case r.DeadLetterTopic != "" && subscription.GetTopic() == r.DeadLetterTopic:
+		return fmt.Errorf("dead-letter topic %s feeds subscription %s, so each dead letter would be read as a message: choose another topic", r.DeadLetterTopic, r.Subscription)
 	case r.Ordered && !subscription.GetEnableMessageOrdering():
 		slog.Warn("the subscription delivers in any order, so no order can be kept: read through one that was created with message ordering", "subscription", r.Subscription)
 	}
