@@ -9,7 +9,7 @@ import (
 // The chart is a grid of panels, each with a bar for each contender.
 const (
 	panelWidth, panelHeight = 430, 150
-	labelWidth, barsWidth   = 120, 220
+	labelWidth, barsWidth   = 130, 210
 	rowHeight, barHeight    = 30, 20
 	margin                  = 20
 )

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -25,11 +26,30 @@ func usageOf(pid int) (u usage, err error) {
 	return usage{time.Duration(cpu.Nano()), u.peakBytes << 10, u.codeBytes << 10}, nil
 }
 
-func describeHost() (string, error) {
-	load, err := os.ReadFile("/proc/loadavg")
-	lastMinute, _, _ := strings.Cut(string(load), " ")
-	return fmt.Sprintf("%d cores of %s, Linux, %s; load average %s at the start",
-		runtime.NumCPU(), procField("/proc/cpuinfo", "model name"), runtime.Version(), lastMinute), err
+// watchHost returns a function that describes the machine, and how much of it
+// other work has taken in between.
+func watchHost() (describe func() string, err error) {
+	began := time.Now()
+	before, err := foreignCPU()
+	return func() string {
+		after, _ := foreignCPU()
+		share := max(0, after-before).Seconds() / time.Since(began).Seconds() / float64(runtime.NumCPU())
+		return fmt.Sprintf("%d cores of %s, Linux, %s; other work took %.0f%% of it",
+			runtime.NumCPU(), procField("/proc/cpuinfo", "model name"), runtime.Version(), 100*share)
+	}, err
+}
+
+// foreignCPU is the machine's CPU time, less that of the children that have ended.
+func foreignCPU() (time.Duration, error) {
+	const tick = 10 * time.Millisecond
+	var user, nice, system time.Duration
+	var children unix.Rusage
+	stat, err := os.ReadFile("/proc/stat")
+	if err == nil {
+		_, err = fmt.Sscanf(string(stat), "cpu %d %d %d", &user, &nice, &system)
+	}
+	err = errors.Join(err, unix.Getrusage(unix.RUSAGE_CHILDREN, &children))
+	return (user+nice+system)*tick - time.Duration(children.Utime.Nano()+children.Stime.Nano()), err
 }
 
 func procField(path, name string) string {

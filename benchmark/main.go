@@ -46,10 +46,6 @@ func benchmark(ctx context.Context, args []string, out, progress io.Writer) erro
 	if err != nil {
 		return err
 	}
-	host, err := describeHost()
-	if err != nil {
-		return err
-	}
 	if p.binary == "" {
 		var remove func()
 		if p.binary, remove, err = buildCommand(ctx); err != nil {
@@ -57,10 +53,15 @@ func benchmark(ctx context.Context, args []string, out, progress io.Writer) erro
 		}
 		defer remove()
 	}
-	r := results{host: host, scenarios: p.scenarios, samples: map[pairing][]sample{}}
+	describeHost, err := watchHost()
+	if err != nil {
+		return err
+	}
+	r := results{scenarios: p.scenarios, samples: map[pairing][]sample{}}
 	if err := p.measure(ctx, &r, progress); err != nil {
 		return err
 	}
+	r.host = describeHost()
 	if _, err := io.WriteString(out, r.tables()); err != nil || !p.write {
 		return err
 	}

@@ -46,7 +46,7 @@ func run(ctx context.Context, s scenario, c contender, binary string) (sample, e
 	if err != nil {
 		return sample{}, err
 	}
-	defer server.wait()
+	defer func() { <-server.exited }()
 	defer input.Close()
 	defer context.AfterFunc(ctx, func() { input.Close() })()
 
