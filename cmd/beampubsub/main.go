@@ -112,6 +112,7 @@ var inFlagTerms = strings.NewReplacer(
 	"sink.DeliveryTimeout (--delivery-timeout)", "--delivery-timeout",
 	"sink.MaxRefusals (--max-refusals)", "--max-refusals",
 	"sink.DeadLetterTopic (--dead-letter-topic), sink.DropFailures, or a transform that reads the Failed output", "--dead-letter-topic",
+	", make such messages smaller before the sink, or take them from the Failed output instead", ", or relay them to a topic that accepts them",
 	"sink.DeliveryTimeout", "--delivery-timeout",
 	"sink.DeadLetterTopic", "--dead-letter-topic",
 	"sink.Linger", "--linger",

@@ -164,7 +164,7 @@ func TestRedriveKeepsWhatItCannotDeliver(t *testing.T) {
 				return deadletter.Encode(connector.Failure{Message: connector.Message{Data: []byte(data), Topic: topic}, Reason: reason}, time.Now())
 			}
 			// More than flow control lets through at once.
-			w.Publish("src", numbered(12)...)
+			w.Publish("src", append(numbered(11), letter("{ID:b}", "", connector.Unencodable))...)
 			w.Publish("src", letter("good", w.Topic("dst"), connector.Refused), letter("", w.Topic("dst"), connector.Invalid), letter("homeless", "", connector.Undecodable))
 
 			const redrive = "redrive --subscription src-sub --until-idle 1s --max-outstanding-messages 8"

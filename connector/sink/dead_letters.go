@@ -31,7 +31,7 @@ func (d *deadLetters) add(ctx context.Context, c *config, f connector.Failure) e
 	record := deadletter.Encode(f, time.Now())
 	if _, err := limits.Check(c.DeadLetterTopic, &record); err != nil {
 		return fault.Permanent(fmt.Errorf("a message with %d bytes of data is too large for dead-letter topic %s, since its record must fit in %d bytes; "+
-			"it was %s (%.300q): make such messages smaller before the sink, or take them from the Failed output instead",
+			"it was %s (%.300q): mend that cause, make such messages smaller before the sink, or take them from the Failed output instead",
 			len(f.Message.Data), c.DeadLetterTopic, limits.RequestBytes, f.Reason, f.Detail))
 	}
 	d.byTopic[c.metricsOf(f)]++

@@ -36,7 +36,7 @@ func byCustomer(o Order) (connector.Message, error) {
 	return connector.Message{Data: []byte(o.Item), OrderingKey: o.Customer}, nil
 }
 
-func printPublished(m connector.Message) { fmt.Printf("%s is on %s\n", m.Data, m.Topic) }
+func printPublished(m connector.Message) { fmt.Printf("%s has an ID: %t\n", m.Data, m.ID != "") }
 
 func printFailure(f connector.Failure) { fmt.Printf("%s: %s\n", f.Reason, f.Detail) }
 
@@ -78,7 +78,7 @@ func ExampleResult_Published() {
 	written := sink.Write(s, ps.Topic("orders"), beam.Create(s, "tea"), sink.Connect(ps.Connection()))
 	beam.ParDo0(s, printPublished, written.Published())
 	run(p)
-	// Output: tea is on projects/test-project/topics/orders
+	// Output: tea has an ID: true
 }
 
 func ExampleResult_Failed() {

@@ -64,7 +64,7 @@ func TestOutputsKeepTheirElementsWindowsAndTime(t *testing.T) {
 				switch e := s.element.(type) {
 				case connector.Message:
 					got = append(got, fmt.Sprintf("%s %v %s", e.Data, s.time, s.window))
-					if e.ID != ids[string(e.Data)] || e.Topic != j.Topic("out") {
+					if e.ID != ids[string(e.Data)] || e.Topic != "" {
 						t.Errorf("published %+v, and the IDs are %v", e, ids)
 					}
 				case connector.Failure:

@@ -109,10 +109,8 @@ type Result struct {
 }
 
 // Published returns each [connector.Message] once the service has accepted it,
-// with its ID and Topic, in its element's own windows, time and pane.
-//
-// That Topic overrides another sink's too: clear it before writing the message
-// elsewhere, or it goes to the same topic again.
+// with its ID, in its element's own windows, time and pane. Its Topic is set
+// only if it went to another topic than the sink's.
 func (r Result) Published() beam.PCollection {
 	r.fn.WantPublished = true
 	return r.published

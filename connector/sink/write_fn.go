@@ -166,6 +166,9 @@ func (fn *writeFn) route(ctx context.Context, published publishedOutput, failed 
 		}
 		switch {
 		case o.Reason == "":
+			if o.Message.Topic == fn.Config.Publisher.Topic {
+				o.Message.Topic = "" // It would override the topic of a sink that follows.
+			}
 			out.Element = o.Message
 			published(&out)
 		case fn.emitsFailed:

@@ -153,6 +153,8 @@ func (r *redriving) restore(ctx context.Context, to *publisher.Publisher, record
 	m.Topic = cmp.Or(r.Publisher.Topic, m.Topic)
 	switch {
 	case err != nil:
+	case letter.Reason == connector.Unencodable:
+		err = fmt.Errorf("it holds a print of an element that never became a message (%.200q)", letter.Detail)
 	case m.Topic == "":
 		err = fmt.Errorf("its message was %.40q before it had a topic: give one with --topic", letter.Reason)
 	case r.copies[maphash.String(r.seed, letter.Message.ID)]:
