@@ -2,6 +2,7 @@ package integration
 
 import (
 	"math/rand/v2"
+	"runtime/debug"
 	"strconv"
 	"testing"
 	"time"
@@ -24,8 +25,10 @@ const (
 
 // Rounds that run together share the sink's pools of memory, as a worker's sinks do.
 func TestChurn(t *testing.T) {
+	// Collections would take most of the time, and empty those pools.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	total, restarts := &tally{}, restartsSoFar()
-	atOnce(1, sized(2, 100), 5, func(round int) {
+	atOnce(1, sized(2, 100), 6, func(round int) {
 		t.Run(strconv.Itoa(round), func(t *testing.T) { total.add(churn(t, round, sized(6_000, 50_000))) })
 	})
 	t.Logf("%d rounds passed, with %d restarts: %+v", total.schedules, restartsSoFar()-restarts, total.balance)

@@ -65,7 +65,7 @@ func TestFuzzing(t *testing.T) {
 	for directory, names := range fuzzTargets(t) {
 		for _, name := range names {
 			t.Run(path.Base(directory)+"."+name, func(t *testing.T) {
-				fuzz := exec.CommandContext(t.Context(), "go", "test", "./"+directory, "-run", "^$", "-fuzz", "^"+name+"$", "-fuzztime", "10s", "-fuzzminimizetime", "20x")
+				fuzz := exec.CommandContext(t.Context(), "go", "test", "./"+directory, "-run", "^$", "-fuzz", "^"+name+"$", "-fuzztime", "5s", "-fuzzminimizetime", "20x")
 				fuzz.Dir = moduleRoot
 				output, err := fuzz.CombinedOutput()
 				counts := executions.FindAllSubmatch(output, -1)

@@ -33,8 +33,14 @@ const (
 func TestSchedules(t *testing.T) {
 	// A schedule mostly waits, but too many at once would starve a stop of CPU.
 	cores := min(runtime.GOMAXPROCS(0), 4)
-	t.Run("pubsubtest", func(t *testing.T) { rehearse(t, false, sized(sliceSchedules, 1000), sized(6, 12)*cores) })
-	t.Run("emulator", func(t *testing.T) { rehearse(t, true, sized(3, 30), 2*cores) })
+	var both sync.WaitGroup
+	both.Go(func() {
+		t.Run("pubsubtest", func(t *testing.T) { rehearse(t, false, sized(sliceSchedules, 1000), sized(6, 13)*cores) })
+	})
+	both.Go(func() {
+		t.Run("emulator", func(t *testing.T) { rehearse(t, true, sized(3, 30), cores) })
+	})
+	both.Wait()
 }
 
 func rehearse(t *testing.T, emulator bool, schedules, width int) {
