@@ -96,6 +96,11 @@ func (e *Estimator) Advance(now time.Time, quiet time.Duration, confirmed time.T
 	e.advanced = now
 	if fresh := e.fresh; !fresh.oldest.IsZero() {
 		e.patience = fresh.clock
+		if e.current.IsZero() && len(e.samples) == 0 {
+			// The first delivery can be from anywhere in a backlog, so it gives no
+			// watermark. That delays no window: its sample would hold them as long.
+			fresh.oldest = time.Time{}
+		}
 		e.samples = append(e.samples, sample{fresh.oldest, e.clock + fresh.clock, e.messages + sampleMessages})
 	}
 

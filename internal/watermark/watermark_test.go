@@ -44,6 +44,7 @@ func TestItFollowsADisorderedBacklogWithoutMakingItLate(t *testing.T) {
 
 func TestOnlyQuietMovesItByItself(t *testing.T) {
 	e := New(PublishTimeDelay)
+	e.Raise(at(-100))
 	e.Observe(noon, noon, noon)
 	before := e.Advance(noon, 0, time.Time{})
 	for s := range 600 {
@@ -73,6 +74,7 @@ func TestAPauseBeforeOrInABacklogIsNotIdleness(t *testing.T) {
 
 func TestItNeverPassesNowOrGoesBack(t *testing.T) {
 	e := New(time.Second)
+	e.Raise(at(-100))
 	e.Observe(at(500), noon, noon)
 	if got := e.Advance(noon, 0, time.Time{}); !got.Equal(at(-1)) {
 		t.Errorf("got %v", got)
@@ -95,5 +97,17 @@ func TestLateMessagesAloneStillCloseWindowsAndCatchUp(t *testing.T) {
 	}
 	if !e.Current().After(at(30)) {
 		t.Errorf("it stood at %v for %v s", e.Current(), s)
+	}
+}
+
+func TestABacklogThatStartsInItsMiddleIsNotLate(t *testing.T) {
+	e := New(AttributeDelay)
+	for s, minute := range []float64{20, 30, 0, 10} {
+		now, event := at(float64(s)), at(-86400+60*minute)
+		if event.Before(e.Current()) {
+			t.Errorf("minute %v is late by %v", minute, e.Current().Sub(event))
+		}
+		e.Observe(event, now, now)
+		e.Advance(now, 0, time.Time{})
 	}
 }
