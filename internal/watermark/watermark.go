@@ -97,9 +97,9 @@ func (e *Estimator) Advance(now time.Time, quiet time.Duration, confirmed time.T
 	if fresh := e.fresh; !fresh.oldest.IsZero() {
 		e.patience = fresh.clock
 		if e.current.IsZero() && len(e.samples) == 0 {
-			// The first delivery can be from anywhere in a backlog, so it gives no
-			// watermark. That delays no window: its sample would hold them as long.
-			fresh.oldest = time.Time{}
+			// The first delivery can be from anywhere in a backlog, so there is no
+			// watermark at first. That delays no window: its own sample holds them as long.
+			e.samples = append(e.samples, sample{time.Time{}, e.clock + min(fresh.clock, backlogPatience), e.messages + sampleMessages})
 		}
 		e.samples = append(e.samples, sample{fresh.oldest, e.clock + fresh.clock, e.messages + sampleMessages})
 	}
