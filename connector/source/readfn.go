@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
@@ -16,7 +17,7 @@ import (
 )
 
 func init() {
-	register.DoFn7x2[context.Context, *sdf.ManualWatermarkEstimator, beam.BundleFinalization, *sdf.LockRTracker, []byte,
+	register.DoFn7x2[context.Context, *estimator, beam.BundleFinalization, *sdf.LockRTracker, []byte,
 		func(beam.EventTime, connector.Message), func(beam.EventTime, receipt), sdf.ProcessContinuation, error](&readFn{})
 	register.Emitter2[beam.EventTime, connector.Message]()
 	register.Emitter2[beam.EventTime, receipt]()
@@ -75,16 +76,25 @@ func (*readFn) InitialWatermarkEstimatorState(beam.EventTime, position, []byte) 
 	return time.Time{}.UnixMilli()
 }
 
-func (*readFn) CreateWatermarkEstimator(state int64) *sdf.ManualWatermarkEstimator {
-	return &sdf.ManualWatermarkEstimator{State: time.UnixMilli(state)}
+func (*readFn) CreateWatermarkEstimator(state int64) *estimator {
+	e := new(estimator)
+	e.millis.Store(state)
+	return e
 }
 
-func (*readFn) WatermarkEstimatorState(e *sdf.ManualWatermarkEstimator) int64 {
-	return e.State.UnixMilli()
-}
+func (*readFn) WatermarkEstimatorState(e *estimator) int64 { return e.millis.Load() }
+
+// estimator stands in for Beam's manual one, which has no lock although a
+// request to split reads it while a turn is running.
+type estimator struct{ millis atomic.Int64 }
+
+// CurrentWatermark implements [sdf.WatermarkEstimator].
+func (e *estimator) CurrentWatermark() time.Time { return time.UnixMilli(e.millis.Load()) }
+
+func (e *estimator) update(t time.Time) { e.millis.Store(t.UnixMilli()) }
 
 // ProcessElement declares a BundleFinalization only so that runners finalize its bundles.
-func (fn *readFn) ProcessElement(ctx context.Context, estimator *sdf.ManualWatermarkEstimator, _ beam.BundleFinalization, rt *sdf.LockRTracker, readerKey []byte,
+func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.BundleFinalization, rt *sdf.LockRTracker, readerKey []byte,
 	emit func(beam.EventTime, connector.Message), emitReceipt func(beam.EventTime, receipt),
 ) (sdf.ProcessContinuation, error) {
 	at, next := rt.GetRestriction().(position), newPosition()
@@ -98,12 +108,12 @@ func (fn *readFn) ProcessElement(ctx context.Context, estimator *sdf.ManualWater
 	r.turns.Lock()
 	defer r.turns.Unlock()
 	r.moveTo(at, next)
-	t := newTurn(ctx, r, estimator.State, emit, emitReceipt)
+	t := newTurn(ctx, r, output.CurrentWatermark(), emit, emitReceipt)
 	more, err := t.run()
 	if err != nil {
 		return sdf.StopProcessing(), worker.Fail(err)
 	}
-	estimator.UpdateWatermark(t.watermark)
+	output.update(t.watermark)
 	if !more {
 		rt.TryClaim(finished)
 		return sdf.StopProcessing(), nil
