@@ -9,6 +9,7 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 	"go.uber.org/goleak"
 	"google.golang.org/grpc/codes"
 
@@ -91,6 +92,13 @@ func liveHeap() int {
 	return int(memory.HeapAlloc)
 }
 
+func init() {
+	register.Function2x1(keyOfGroup)
+	register.Iter1[connector.Message]()
+}
+
+func keyOfGroup(key int, _ func(*connector.Message) bool) int { return key }
+
 // BenchmarkFailedJob measures the heap that Prism keeps of a job that fails with
 // 4 MB in a GroupByKey.
 func BenchmarkFailedJob(b *testing.B) {
@@ -102,7 +110,7 @@ func BenchmarkFailedJob(b *testing.B) {
 		read, receipts := source.ReadWithReceipts(root, s.Subscription(inSubscription), source.Connect(s.Connection()))
 		hours := window.NewFixedWindows(30 * time.Minute)
 		grouped := beam.GroupByKey(root, beam.AddFixedKey(root, beam.WindowInto(root, hours, beam.ParDo(root, userStep, read))))
-		source.AckAfter(root, receipts, hours, beam.DropValue(root, grouped))
+		source.AckAfter(root, receipts, hours, beam.ParDo(root, keyOfGroup, grouped))
 
 		s.send(messages)
 		seen := 0
