@@ -21,10 +21,11 @@ type role struct {
 	Address   string
 }
 
-// The flow control of the other contenders is the connector's default.
+// The other contenders get the connector's flow control, gRPC's included.
 const (
 	outstandingMessages = 20_000
 	outstandingBytes    = 64 << 20
+	streamWindow        = 2 << 20
 )
 
 func play(ctx context.Context, encoded string) error {
@@ -36,6 +37,7 @@ func play(ctx context.Context, encoded string) error {
 		return serve(ctx, r.Scenario, os.Stdin, os.Stdout)
 	}
 	conn, err := grpc.NewClient("passthrough:///"+r.Address, grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(8*streamWindow),
 		grpc.WithNoProxy(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(20<<20)))
 	if err != nil {
 		return err
