@@ -32,6 +32,9 @@ func TestChurn(t *testing.T) {
 		t.Run(strconv.Itoa(round), func(t *testing.T) { total.add(churn(t, round, sized(6_000, 50_000))) })
 	})
 	t.Logf("%d rounds passed, with %d restarts: %+v", total.schedules, restartsSoFar()-restarts, total.balance)
+	if total.schedules > 0 && restartsSoFar() == restarts {
+		t.Error("no job restarted, so no batch expired in flight")
+	}
 }
 
 // churn has the source read only numbers, which a step makes into messages, and

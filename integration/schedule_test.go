@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -22,6 +23,7 @@ var firstSeed = flag.Int("first-seed", 1, "the seed of the first fault schedule"
 
 const (
 	sliceSchedules = 51
+	longSchedules  = 1000
 
 	scheduleBudget          = time.Second
 	scheduleDeliveryTimeout = 2 * time.Second
@@ -35,7 +37,7 @@ func TestSchedules(t *testing.T) {
 	cores := min(runtime.GOMAXPROCS(0), 4)
 	var both sync.WaitGroup
 	both.Go(func() {
-		t.Run("pubsubtest", func(t *testing.T) { rehearse(t, false, sized(sliceSchedules, 1000), sized(6, 13)*cores) })
+		t.Run("pubsubtest", func(t *testing.T) { rehearse(t, false, sized(sliceSchedules, longSchedules), sized(6, 13)*cores) })
 	})
 	both.Go(func() {
 		t.Run("emulator", func(t *testing.T) { rehearse(t, true, sized(3, 30), cores) })
@@ -58,6 +60,12 @@ func rehearse(t *testing.T, emulator bool, schedules, width int) {
 		})
 	})
 	t.Log(total)
+	// Only so many schedules are sure to meet each code on each kind of call.
+	for event, times := range total.events {
+		if total.schedules >= longSchedules && strings.HasPrefix(event, "calls: ") && times == 0 {
+			t.Errorf("a fault never hit: %s", event)
+		}
+	}
 }
 
 // rehearsal is one run of a plan. Like a supervisor, it replaces the process
@@ -166,7 +174,12 @@ func (r *rehearsal) supervise() {
 	r.replace()
 }
 
-func neverAnswered(stderr string) bool { return strings.Contains(stderr, " does not answer for ") }
+var receivedSome = regexp.MustCompile(`(?m)^received [1-9]`)
+
+// neverAnswered is false for a process whose own summary shows that it was answered.
+func neverAnswered(stderr string) bool {
+	return strings.Contains(stderr, " does not answer for ") && !receivedSome.MatchString(stderr)
+}
 
 // replace starts a process, and spares it the wait for the leases of the last.
 func (r *rehearsal) replace() {
