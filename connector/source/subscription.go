@@ -48,10 +48,10 @@ func temporaryID(topic string) string {
 
 func (d Subscription) check() error {
 	if _, err := names.Topic("", d.Topic); err != nil {
-		return fmt.Errorf("Topic: %w", err)
+		return fmt.Errorf("field Topic: %w", err)
 	}
 	if _, err := names.Topic("", d.DeadLetterTopic); err != nil && (d.DeadLetterTopic != "" || d.MaxDeliveryAttempts != 0) {
-		return fmt.Errorf("DeadLetterTopic: %w", err)
+		return fmt.Errorf("field DeadLetterTopic: %w", err)
 	}
 	return errors.Join(
 		within("AckDeadline", d.AckDeadline, 10*time.Second, 10*time.Minute),
