@@ -38,8 +38,10 @@ func replaceMarked(path, text string) error {
 func (r *results) headline() string {
 	small := func(c contender, of measure) float64 { return r.figure("small", c, of).median }
 	return fmt.Sprintf("Relaying 256-byte messages through Beam, `beampubsub relay` takes %.0f%% of the CPU time of a tuned relay on Google's client, "+
-		"at %.1f times its throughput and %.0f%% of its peak memory. That is on loopback, against an in-memory broker.\n",
-		100*small(ours, cpu)/small(google, cpu), small(ours, throughput)/small(google, throughput), 100*small(ours, memory)/small(google, memory))
+		"at %.1f times its throughput and %.0f%% of its peak memory. The command sets `GOGC=50`; at Go's default, which that relay and your own programs have, "+
+		"its memory is %.0f%%. That is on loopback, against an in-memory broker.\n",
+		100*small(ours, cpu)/small(google, cpu), small(ours, throughput)/small(google, throughput), 100*small(ours, memory)/small(google, memory),
+		100*r.figure("gogc100", ours, memory).median/small(google, memory))
 }
 
 // targets holds the medians against what the project asks of itself.
