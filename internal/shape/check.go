@@ -14,7 +14,7 @@ import (
 
 // Check returns, with its fix, the first way in which the pipeline could ack a
 // message before a write that depends on it. durable says that the runner
-// checkpoints what a bundle outputs, which makes a plain read safe in any shape.
+// checkpoints what a bundle outputs, so that a plain read may be shuffled.
 func (g *Graph) Check(durable bool) error {
 	for _, step := range g.steps {
 		source, ok := doFn[Source](step)
@@ -28,6 +28,8 @@ func (g *Graph) Check(durable bool) error {
 			err = g.checkReceipts(read, messages)
 		case !durable:
 			err = g.checkPlain(messages)
+		default:
+			err = g.checkCheckpointed(messages)
 		}
 		if err != nil {
 			return fmt.Errorf("this pipeline could lose messages of %s: %w", read.Name, err)
@@ -51,6 +53,14 @@ func (g *Graph) checkPlain(messages *graph.Node) error {
 		if write := g.first(g.from(step), mayWrite); write != nil {
 			return fmt.Errorf("they are acked once they reach %s, where Prism keeps them only in memory, and so before %s has run: %s", label(step), label(write), useReceipts)
 		}
+	}
+	return nil
+}
+
+// checkCheckpointed wants nothing dropped once the checkpoint that holds it has been acked.
+func (g *Graph) checkCheckpointed(messages *graph.Node) error {
+	if step := g.first(g.after(messages), g.emitsLate); step != nil {
+		return lateEmitError(step)
 	}
 	return nil
 }
@@ -93,8 +103,8 @@ func (g *Graph) checkTiming(step *graph.MultiEdge, acked *window.Fn, reached ste
 		return fmt.Errorf("%s has state or timers, and can keep an element until after its ack: use windows, or source.Read on Flink", label(step))
 	case setsTimestamps(step) && g.first(g.after(outputs(step)...), g.leadsToLaterWrite) != nil:
 		return fmt.Errorf("%s sets timestamps, and can move an element past the window that its ack waits for: use source.TimestampAttribute", label(step))
-	case emitsAtFinish(step) && g.first(g.after(outputs(step)...), g.groupsForWrite) != nil:
-		return fmt.Errorf("%s can emit in FinishBundle, where Beam stamps elements with the year 1970, so a later grouping would drop them as late: move it after the grouping, or have ProcessElement return its output", label(step))
+	case g.emitsLate(step):
+		return lateEmitError(step)
 	case step.Op == graph.WindowInto && step.WindowFn.Kind == window.SlidingWindows:
 		if earlier := g.first(g.before(step), func(s *graph.MultiEdge) bool { return reached[s] && groups(s) }); earlier != nil {
 			return fmt.Errorf("sliding windows after %s move its output into windows that end after the ack: window the messages once", label(earlier))
@@ -115,8 +125,15 @@ func (g *Graph) leadsToLaterWrite(step *graph.MultiEdge) bool {
 	return breaksFusion(step) && g.first(g.from(step), mayWrite) != nil
 }
 
-func (g *Graph) groupsForWrite(step *graph.MultiEdge) bool {
-	return groups(step) && g.leadsToLaterWrite(step)
+// emitsLate leaves out the global window, for which nothing is late.
+func (g *Graph) emitsLate(step *graph.MultiEdge) bool {
+	return emitsAtFinish(step) && g.first(g.after(outputs(step)...), func(later *graph.MultiEdge) bool {
+		return groups(later) && later.Input[0].From.WindowingStrategy().Fn.Kind != window.GlobalWindows && g.leadsToLaterWrite(later)
+	}) != nil
+}
+
+func lateEmitError(step *graph.MultiEdge) error {
+	return fmt.Errorf("%s can emit in FinishBundle, where Beam stamps elements with the year 1970, so a later grouping would drop them as late: move it after the grouping, or have ProcessElement return its output", label(step))
 }
 
 // from returns step and all that follows it.

@@ -134,6 +134,8 @@ func TestCheck(t *testing.T) {
 			w := b.write(b.count(minutes, b.do(&batchFn{}, b.readWithReceipts())))
 			b.ack(minutes, w)
 		}, "FinishBundle", true},
+		"a batch before a checkpointed window": {func(b *builder) { b.write(b.count(minutes, b.do(&batchFn{}, b.read()))) }, "ReadWithReceipts", true},
+		"a batch after a checkpointed window":  {func(b *builder) { b.write(b.do(&batchFn{}, b.count(minutes, b.read()))) }, "ReadWithReceipts", false},
 		"a batch after the window": {build: func(b *builder) {
 			w := b.write(b.do(&batchFn{}, b.count(minutes, b.readWithReceipts())))
 			b.ack(minutes, w)
