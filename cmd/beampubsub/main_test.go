@@ -138,6 +138,7 @@ func TestWrongUsageExitsWith2AndNamesTheFix(t *testing.T) {
 	for line, want := range map[string]string{
 		"":                     "a command is needed",
 		"rely":                 "Did you mean",
+		"help rely":            "Did you mean",
 		"worker":               "needs --listen",
 		"emulator --create a:": "TOPIC:SUBSCRIPTION",
 		"tail --subscription src-sub --emulator " + w.Addr(): "--project",

@@ -52,6 +52,12 @@ wrong usage.`,
 			cmd.Args, cmd.ValidArgsFunction = noArgs, cobra.NoFileCompletions
 		}
 	}
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, args []string) error {
+		_, _, err := root.Find(args)
+		return err
+	}
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"})
 	completion.Example = "  source <(beampubsub completion bash)"
