@@ -51,8 +51,8 @@ const (
 
 // OnFlink makes [Run] submit the pipeline to a Flink cluster, and stay with it.
 //
-// Flink restarts a failed job from its last checkpoint, so source.Read is safe
-// in any pipeline. When Run's context ends the job is drained: it stops reading,
+// Flink restarts a failed job from its last checkpoint, so source.Read may be
+// followed by a shuffle. When Run's context ends the job is drained: it stops reading,
 // and every open window is written. If the job ends in any other way while
 // Flink holds results of acked messages, the error names the checkpoint to give
 // as [Flink.ResumeFrom]. Run adds a branch to the pipeline, by which workers
@@ -119,7 +119,7 @@ func runOnFlink(ctx context.Context, p *beam.Pipeline, graph *shape.Graph, cfg s
 	server, cluster, err := f.connect(ctx)
 	if err != nil {
 		if ctx.Err() != nil {
-			return nil // Stopped before anything ran.
+			return notResumed(f.ResumeFrom)
 		}
 		return err
 	}
@@ -147,10 +147,15 @@ func runOnFlink(ctx context.Context, p *beam.Pipeline, graph *shape.Graph, cfg s
 		r.pool, closePool = pool.Addr(), pool.Close
 	}
 	worker.DrainWithFlink(p.Root())
-	if r.submission, err = server.Submit(ctx, p, runner.Options{Name: r.name, Pool: r.pool, Flink: true, Runner: f.options(r.name)}); err == nil {
+	defer context.AfterFunc(ctx, func() { r.workers.StartBudget() })()
+	r.submission, err = server.Submit(ctx, p, runner.Options{Name: r.name, Pool: r.pool, Flink: true, Grace: cfg.shutdownTimeout / 2, Runner: f.options(r.name)})
+	switch {
+	case err == nil:
 		err = r.supervise(ctx)
-	} else if ctx.Err() != nil {
-		err = nil
+	case errors.Is(err, runner.ErrDetached):
+		err = r.stop(ctx, err)
+	case ctx.Err() != nil:
+		err = notResumed(f.ResumeFrom)
 	}
 	closePool()
 	if err = join(err, r.workers.Close()); err == nil {

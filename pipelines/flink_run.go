@@ -31,7 +31,7 @@ type flinkRun struct {
 	settings
 	cluster    *flink.Cluster
 	name, pool string
-	submission *runner.Job
+	submission *runner.Job // nil if the job server did not say whether it took the job
 	job        *flink.Job  // nil until the job server has handed it to Flink
 	workers    *worker.Job // those in this process, if any; it keeps the stop's budget
 
@@ -114,10 +114,12 @@ func (r *flinkRun) poll(ctx context.Context) (over bool, err error) {
 
 // find looks for the job on the cluster, and reports whether it will never get there.
 func (r *flinkRun) find(ctx context.Context) (never bool, err error) {
-	select {
-	case <-r.submission.Done():
-		never = true
-	default:
+	if r.submission != nil {
+		select {
+		case <-r.submission.Done():
+			never = true
+		default:
+		}
 	}
 	r.job, err = r.cluster.Find(ctx, r.name)
 	switch {
@@ -134,9 +136,9 @@ func (r *flinkRun) find(ctx context.Context) (never bool, err error) {
 }
 
 func (r *flinkRun) noteCheckpoints(ctx context.Context) error {
-	completed, latest, err := r.job.Checkpoints(ctx)
+	stored, err := r.job.Checkpoints(ctx)
 	if err == nil {
-		r.checkpoints, r.checkpoint = completed, cmp.Or(latest, r.checkpoint)
+		r.checkpoints, r.checkpoint = stored.Completed, cmp.Or(stored.Latest, r.checkpoint)
 	}
 	if errors.Is(err, flink.ErrUnknown) {
 		return nil // The job is still starting.
@@ -186,68 +188,4 @@ func (r *flinkRun) explain(trace string) error {
 func javaCause(trace string) string {
 	line, _, _ := strings.Cut(flink.Cause(trace), "\n")
 	return fmt.Sprintf("%.500s", line)
-}
-
-// stop ends the job within the budget: by a drain, unless there is a cause not
-// to or that fails, and then by cancelling it.
-func (r *flinkRun) stop(ctx context.Context, cause error) error {
-	r.workers.Forgive()
-	giveUp, deadline := r.workers.StartBudget()
-	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
-	defer cancel()
-
-	for r.job == nil { // The job server cannot be told to hold it back.
-		if never, _ := r.find(ctx); never {
-			return cause
-		}
-		if r.job == nil && gax.Sleep(ctx, flinkRetryWait) != nil {
-			return fmt.Errorf("job %s had not reached Flink when the shutdown timeout ended, and may yet: cancel it there", r.name)
-		}
-	}
-	var undrained error
-	if cause == nil {
-		if undrained = r.drain(ctx, giveUp); undrained == nil {
-			return nil
-		}
-	}
-	state, err := r.job.Cancel(ctx)
-	if state == flink.Finished && cause == nil {
-		return nil
-	}
-	if err != nil && !errors.Is(err, flink.ErrUnknown) {
-		return errors.Join(cause, fmt.Errorf("job %s could not be stopped within the shutdown timeout (%w): cancel it on Flink", r.name, err))
-	}
-	_ = r.noteCheckpoints(ctx) // Failing that, the last one seen is named.
-	switch {
-	case r.holdsAcked && r.checkpoint != "":
-		return fmt.Errorf("%w\nresults of acked messages that are not yet written are in a checkpoint: run the same pipeline with --resume-from (Flink.ResumeFrom) %s",
-			cmp.Or(cause, undrained), r.checkpoint)
-	case errors.Is(undrained, errDrainTimedOut):
-		return fmt.Errorf("%w, so what it had in flight was handed back", undrained)
-	default:
-		return cause // A job that was between attempts had nothing in flight.
-	}
-}
-
-var errDrainTimedOut = errors.New("the job did not drain within the shutdown timeout")
-
-func (r *flinkRun) drain(ctx context.Context, giveUp time.Time) error {
-	ctx, cancel := context.WithDeadline(ctx, giveUp)
-	defer cancel()
-	for {
-		if state, _ := r.job.State(ctx); state.Ended() {
-			return fmt.Errorf("the job had ended as %s", state)
-		}
-		// Flink refuses until every task is running, which only a job that
-		// holds something has to wait for.
-		err := r.job.Drain(ctx)
-		switch {
-		case err == nil:
-			return nil
-		case ctx.Err() == nil && !r.holdsAcked:
-			return err
-		case gax.Sleep(ctx, flinkRetryWait) != nil:
-			return errDrainTimedOut
-		}
-	}
 }

@@ -77,19 +77,31 @@ func (j *Job) Failures(ctx context.Context) ([]Failure, error) {
 	return failures, nil
 }
 
-// Checkpoints returns how many checkpoints the job has completed, and where the latest is.
-func (j *Job) Checkpoints(ctx context.Context) (completed int, latest string, err error) {
+// CheckpointsLag is how old an answer of [Job.Checkpoints] may be, with Flink's default cache.
+const CheckpointsLag = 3100 * time.Millisecond
+
+// Checkpoints is what a job has stored.
+type Checkpoints struct {
+	Completed int
+	// Latest and Savepoint are the paths of the latest of each kind, or empty.
+	Latest, Savepoint string
+}
+
+// Checkpoints returns what the job has stored.
+func (j *Job) Checkpoints(ctx context.Context) (Checkpoints, error) {
+	type stored struct {
+		Path string `json:"external_path"`
+	}
 	var answer struct {
 		Counts struct{ Completed int }
-		Latest struct {
-			Completed struct {
-				Path string `json:"external_path"`
-			}
-		}
+		Latest struct{ Completed, Savepoint stored }
 	}
-	err = j.cluster.get(ctx, j.path+"/checkpoints", &answer)
-	return answer.Counts.Completed, answer.Latest.Completed.Path, err
+	err := j.cluster.get(ctx, j.path+"/checkpoints", &answer)
+	return Checkpoints{answer.Counts.Completed, answer.Latest.Completed.Path, answer.Latest.Savepoint.Path}, err
 }
+
+// Directory is where the job's checkpoints are kept.
+func (j *Job) Directory() string { return strings.TrimSuffix(j.cluster.savepoints, "/") + "/" + j.ID }
 
 // Reached reports whether every operator of every subtask has put out a watermark of at least t.
 func (j *Job) Reached(ctx context.Context, t time.Time) (bool, error) {

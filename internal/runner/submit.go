@@ -12,6 +12,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/graphx"
 	jobpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/jobmanagement_v1"
 	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/structpb"
 )
@@ -32,6 +33,8 @@ type Options struct {
 	Experiments []string
 	// Flink adapts the pipeline to the ways of Beam's Flink runner.
 	Flink bool
+	// Grace is how long a job that is being started is awaited once the context has ended.
+	Grace time.Duration
 	// Runner holds the runner's own options by their snake-case names, such as
 	// "checkpointing_interval". Values are whatever encodes as JSON.
 	Runner map[string]any
@@ -39,7 +42,8 @@ type Options struct {
 
 // Submit starts p as a new job; the same pipeline may be submitted any number of times.
 // Workers in this process inherit the values of ctx. Its cancellation ends only the
-// submission: once Submit has returned a job, stop it with [Job.Cancel].
+// submission: once Submit has returned a job, stop it with [Job.Cancel]. An error that
+// wraps [ErrDetached] means that the job may start all the same.
 func (s *Server) Submit(ctx context.Context, p *beam.Pipeline, opts Options) (_ *Job, err error) {
 	var pool *Pool
 	if opts.Pool == "" {
@@ -71,11 +75,18 @@ func (s *Server) Submit(ctx context.Context, p *beam.Pipeline, opts Options) (_ 
 	// Giving up halfway through Run would leave a job that nobody can cancel.
 	starting, cancel := context.WithTimeout(context.WithoutCancel(ctx), submitTimeout)
 	defer cancel()
+	if opts.Grace > 0 {
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(opts.Grace, cancel) })()
+	}
 	started, err := s.jobs.Run(starting, &jobpb.RunJobRequest{
 		PreparationId:  prepared.GetPreparationId(),
 		RetrievalToken: prepared.GetStagingSessionToken(),
 	})
-	if err != nil {
+	switch status.Code(err) {
+	case codes.OK:
+	case codes.Canceled, codes.DeadlineExceeded, codes.Unavailable:
+		return nil, fmt.Errorf("the job server at %s did not say whether it took the job (%s): %w", s.endpoint, status.Convert(err).Message(), ErrDetached)
+	default:
 		return nil, s.refused(err)
 	}
 	if s.conn == nil && pool != nil {
