@@ -11,14 +11,14 @@ import (
 	"testing"
 )
 
-var breaking = flag.Bool("breaks", false, "break the product in five ways, and see the suite fail")
+var breaking = flag.Bool("breaks", false, "break the product in one way at a time, and see the suite fail")
 
 // sabotage is a deliberate bug, as one substitution in one file.
 type sabotage struct {
 	name           string
 	file, old, new string
 	// tests are the part of the slice that must fail, and symptom is what it must say.
-	tests, symptom string
+	folder, tests, symptom string
 }
 
 var sabotages = []sabotage{
@@ -62,6 +62,15 @@ var sabotages = []sabotage{
 		tests:   "TestRetriedBatchesKeepTheirPlace",
 		symptom: "messages were overtaken",
 	},
+	{
+		name:    "ack on Flink as soon as a bundle ends",
+		file:    "internal/worker/bundle.go",
+		old:     "if selfContained && !b.FollowsEarlier && !b.onPrism {",
+		new:     "if !b.onPrism {",
+		folder:  "flink",
+		tests:   "TestWindowedLosesNothing",
+		symptom: `lost \d+ of \d+ messages`,
+	},
 }
 
 // overlay returns a file for go's -overlay flag, which builds the broken source
@@ -97,9 +106,9 @@ func TestBreaks(t *testing.T) {
 			if !*breaking {
 				return
 			}
-			suite := exec.CommandContext(t.Context(), "go", "test", ".", "-count=1", "-vet=off", "-failfast", "-run", s.tests)
+			suite := exec.CommandContext(t.Context(), "go", "test", "./"+s.folder, "-count=1", "-vet=off", "-failfast", "-run", s.tests)
 			// In the environment, so that it reaches the build of the command too.
-			suite.Env = append(os.Environ(), "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+overlay)
+			suite.Env = append(os.Environ(), "BEAMPUBSUB_FLINK=1", "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+overlay)
 			output, err := suite.CombinedOutput()
 			symptom := regexp.MustCompile(`.*(` + s.symptom + `).*`).Find(output)
 			if err == nil || symptom == nil {

@@ -118,8 +118,11 @@ func (r *rehearsal) run() {
 	}
 
 	// The process that met the last fault must recover by itself. It is only
-	// spared the wait for leases on what was lost on the way to it.
-	r.ExpireLeases()
+	// spared the wait for leases on what was lost on the way to it. Some
+	// are not, since that would also free a lease that it has leaked.
+	if r.plan.seed%10 != 0 || r.exactlyOnce || r.emulator {
+		r.ExpireLeases()
+	}
 	r.Eventually("every message to be acked", func() bool {
 		r.supervise()
 		return r.input().Backlog == 0

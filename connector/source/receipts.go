@@ -58,7 +58,8 @@ func ReadWithReceipts(s beam.Scope, name string, options ...Option) (beam.PColle
 
 // AckAfter acks each message once the watermark of every PCollection in written
 // has passed the end of the message's last window. Give it an output of each
-// step that writes, such as a sink's Done: their elements do not matter.
+// step that writes, such as a sink's Done: their elements do not matter. On Flink
+// the ack then waits for the next checkpoint.
 //
 // windows are the fixed or sliding windows that the messages are put in, or nil
 // for a pipeline that only shuffles or flattens. AckAfter panics for sessions,
@@ -155,17 +156,24 @@ func (fn *ackFn) ProcessElement(ctx context.Context, subscription string, next f
 	bundle := worker.BundleOf(ctx)
 	for r := (receipt{}); next(&r) && !bundle.Doomed(); r = (receipt{}) {
 		bundle.Progress()
-		if ledger.ack(r.Claim) || len(r.AckIDs) == 0 {
+		if bundle.OnPrism() {
+			ledger.ack(r.Claim)
 			continue
 		}
-		// Another process read these. An ack ID works from any connection.
+		// Another process may have read these. An ack ID works from any connection.
 		acker, err := worker.Open(ctx, fn.Key+"/ack/"+subscription, residue.Subscriber, subscription, func() (*subscriber.Subscriber, error) {
 			return subscriber.Open(subscriber.Config{Subscription: subscription, Connection: fn.Connection})
 		})
 		if err != nil {
 			return worker.Fail(err)
 		}
-		acker.AckIDs(r.AckIDs)
+		// On Flink a watermark can slip past a write that has just failed. A checkpoint cannot.
+		claim, ackIDs := r.Claim, r.AckIDs
+		bundle.OnFinalize(func() {
+			if !ledger.ack(claim) {
+				acker.AckIDs(ackIDs)
+			}
+		})
 	}
 	return nil
 }

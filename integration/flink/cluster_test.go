@@ -17,6 +17,7 @@ import (
 	"regexp"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -166,6 +167,18 @@ func fetch(t *testing.T, method, url string) []byte {
 		t.Fatal(err)
 	}
 	return body
+}
+
+func post(t *testing.T, url, body string) {
+	t.Helper()
+	response, err := http.Post(url, "application/json", strings.NewReader(body))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusAccepted {
+		t.Fatalf("%s: %s", url, response.Status)
+	}
 }
 
 func ask[T any](t *testing.T, c *cluster, path string) (answer T) {

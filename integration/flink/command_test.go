@@ -8,9 +8,14 @@ import (
 	"maps"
 	"syscall"
 	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/testbinary"
+	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
 func (s *scene) command(name string, args ...string) *testbinary.Process {
@@ -94,4 +99,57 @@ func TestCountCommandAcksAcrossTaskManagersAndEndsWhenIdle(t *testing.T) {
 	if total != n {
 		t.Errorf("counted %d messages, want %d", total, n)
 	}
+}
+
+// Each message has a key of its own, so that a duplicate cannot hide a loss.
+func TestCountCommandLosesNothing(t *testing.T) {
+	s := newScene(t)
+	s.startPools(commandPool)
+	count := s.command("count", "--window", "1s", "--key-attribute", "id", "--delivery-timeout", "1s")
+	s.awaitReaders()
+	counted := map[string]bool{}
+	collect := func() int {
+		for _, m := range s.Drain("output") {
+			var row struct{ Key string }
+			if err := json.Unmarshal(m.Data, &row); err != nil {
+				t.Fatal(err)
+			}
+			counted[row.Key] = true
+		}
+		return len(counted)
+	}
+	send := func() { s.send(1, map[string]string{"id": fmt.Sprint(len(s.sent))}) }
+
+	for _, strike := range []func() (heal func()){
+		func() func() { return s.Refuse(pubsubtest.Publish, codes.Unavailable, pubsubtest.On("output")).Heal },
+		func() func() {
+			s.pools[0].Kill()
+			s.pools[0] = s.startPool(0, commandPool)
+			return func() {}
+		},
+	} {
+		before := collect()
+		s.await("a window to be written", func() bool { send(); return collect() > before })
+		_, failures := s.cluster.progress(t)
+		heal := strike()
+		s.await("Flink to notice", func() bool {
+			send()
+			_, now := s.cluster.progress(t)
+			return now > failures
+		})
+		heal()
+	}
+	s.AwaitAcked("input")
+	if collect() != len(s.sent) {
+		t.Fatalf("lost %d of %d messages", len(s.sent)-len(counted), len(s.sent))
+	}
+
+	// A stop writes the open windows, and its own savepoint releases their acks.
+	before := collect()
+	s.await("a window to be written", func() bool { send(); return collect() > before })
+	count.Signal(syscall.SIGTERM)
+	if result := count.Wait(worker.DefaultBudget + time.Second); result.Status != 0 {
+		t.Fatal(result)
+	}
+	s.await("all that was counted to be acked", func() bool { return s.Stats("input").Backlog == len(s.sent)-collect() })
 }

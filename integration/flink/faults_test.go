@@ -69,6 +69,9 @@ func testLosesNothing(t *testing.T, windowed bool) {
 		t.Fatal(err)
 	}
 	s.wantAllCopied()
+	if windowed && s.metric(s.pools[1], "beampubsub_source_messages_nacked_total") == 0 {
+		t.Error("the pool that outlived every attempt handed back no message that awaited a checkpoint")
+	}
 }
 
 func TestAbandonedCloseShowsInTheNextAttempt(t *testing.T) {
@@ -106,23 +109,29 @@ func TestAbandonedCloseShowsInTheNextAttempt(t *testing.T) {
 	}
 }
 
-func TestCancelledJobNamesTheCheckpointToResumeFrom(t *testing.T) {
+func TestJobEndedBySomeoneElseNamesWhatToResumeFrom(t *testing.T) {
 	s := newScene(t)
 	f := s.flink()
 	f.WorkerPool, f.CheckpointInterval = "", 500*time.Millisecond // The workers are in this process.
-	wait, _ := s.run(s.pipeline(true), f)
-	s.send(500, nil)
-	s.AwaitAcked("input")
-	fetch(t, http.MethodPatch, s.cluster.RESTURL+s.cluster.liveJobs(t)[0])
-	err := wait()
-	if err == nil {
-		t.Fatal("Run took a cancellation that stranded acked messages for a clean stop")
-	}
-	if f.ResumeFrom = regexp.MustCompile(`file:\S+`).FindString(err.Error()); f.ResumeFrom == "" {
-		t.Fatalf("no checkpoint is named in: %v", err)
+	for _, end := range []func(job string){
+		func(job string) { fetch(t, http.MethodPatch, job) },
+		func(job string) { post(t, job+"/stop", `{"drain":false,"targetDirectory":"file:`+t.TempDir()+`"}`) },
+	} {
+		wait, _ := s.run(s.pipeline(true), f)
+		s.send(500, nil)
+		s.AwaitAcked("input")
+		end(s.cluster.RESTURL + s.cluster.liveJobs(t)[0])
+		err := wait()
+		if err == nil {
+			t.Fatal("Run took an end that stranded acked messages for a clean stop")
+		}
+		t.Log(err)
+		if f.ResumeFrom = regexp.MustCompile(`file:\S+`).FindString(err.Error()); f.ResumeFrom == "" {
+			t.Fatal("nothing to resume from is named")
+		}
+		s.await("the readers to close", func() bool { return s.Stats("input").OpenStreams == 0 })
 	}
 
-	s.await("the readers to close", func() bool { return s.Stats("input").OpenStreams == 0 })
 	_, stop := s.run(s.pipeline(true), f)
 	s.awaitReaders()
 	if err := stop(); err != nil {

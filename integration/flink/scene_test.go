@@ -23,6 +23,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/connector/source"
 	"github.com/beampubsub/beampubsub/internal/testbinary"
+	"github.com/beampubsub/beampubsub/internal/worker"
 	"github.com/beampubsub/beampubsub/pipelines"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
@@ -166,7 +167,15 @@ func (s *scene) run(p *beam.Pipeline, f pipelines.Flink, options ...pipelines.Op
 		err = pipelines.Run(ctx, p, append(options, pipelines.OnFlink(f))...)
 	}()
 	wait = func() error { <-done; return err }
-	stop = func() error { cancel(); return wait() }
+	stop = func() error {
+		cancel()
+		select {
+		case <-done:
+		case <-time.After(worker.DefaultBudget + time.Second):
+			s.t.Error("the stop overran its budget")
+		}
+		return wait()
+	}
 	s.t.Cleanup(func() {
 		if err := stop(); err != nil && s.t.Failed() {
 			s.t.Logf("Run: %+v", err)

@@ -16,11 +16,12 @@ type Bundle struct {
 	// before it, even if this one gives the runner nothing.
 	FollowsEarlier bool
 
-	worker   *worker
-	onPrism  bool
-	task     string // the bundle descriptor, of which each Flink subtask has its own
-	onEnd    []func(succeeded bool)
-	onCommit []func()
+	worker     *worker
+	onPrism    bool
+	task       string // the bundle descriptor, of which each Flink subtask has its own
+	onEnd      []func(succeeded bool)
+	onCommit   []func()
+	onFinalize []func()
 
 	// began and finalized are ticks of the worker's bundles.clock.
 	began, finalized uint64
@@ -42,6 +43,10 @@ func (b *Bundle) OnEnd(f func(succeeded bool)) { b.onEnd = append(b.onEnd, f) }
 // which may be never. The DoFn must declare a beam.BundleFinalization
 // parameter, or Prism finalizes nothing.
 func (b *Bundle) OnCommit(f func()) { b.onCommit = append(b.onCommit, f) }
+
+// OnFinalize has f called when the runner finalizes the bundle, which may be
+// never. Flink does so at the next checkpoint that completes.
+func (b *Bundle) OnFinalize(f func()) { b.onFinalize = append(b.onFinalize, f) }
 
 // OnPrism reports whether the runner is Prism, which commits a bundle at once,
 // in memory, and runs a whole job on one worker.
@@ -91,7 +96,7 @@ func (t *bundles) fail(b *Bundle) {
 func (t *bundles) succeed(b *Bundle, id string, harnessWaits, selfContained bool) bool {
 	b.end(true)
 	b.harnessWaits = harnessWaits
-	waiting := len(b.onCommit) > 0
+	waiting := len(b.onCommit)+len(b.onFinalize) > 0
 	if selfContained && !b.FollowsEarlier && !b.onPrism {
 		b.commit()
 	}
@@ -120,6 +125,10 @@ func (t *bundles) finalize(id string) (harnessWaits bool) {
 		return false
 	}
 	delete(t.unfinalized, id)
+	for _, f := range b.onFinalize {
+		f()
+	}
+	b.onFinalize = nil
 	if b.onPrism {
 		b.commit()
 		return b.harnessWaits

@@ -46,13 +46,14 @@ type flinkScript struct {
 	t         *testing.T
 	ctx       context.Context
 	sent      func(bundle string)
+	register  func(*Bundle, func())
 	committed []string
 }
 
 func newFlinkScript(t *testing.T) *flinkScript {
 	ctx, sent := WatchOutput(t.Context())
 	ctx, _ = onInit(ctx)
-	return &flinkScript{t: t, ctx: ctx, sent: sent}
+	return &flinkScript{t: t, ctx: ctx, sent: sent, register: (*Bundle).OnCommit}
 }
 
 func (f *flinkScript) run(task, id string, output bool) {
@@ -60,7 +61,7 @@ func (f *flinkScript) run(task, id string, output bool) {
 		ProcessBundle: &fnpb.ProcessBundleRequest{ProcessBundleDescriptorId: task},
 	}}
 	ctx, _ := onRequest(f.ctx, req)
-	BundleOf(ctx).OnCommit(func() { f.committed = append(f.committed, id) })
+	f.register(BundleOf(ctx), func() { f.committed = append(f.committed, id) })
 	if output {
 		f.sent(id)
 	}
@@ -114,4 +115,25 @@ func TestBundleWithoutOutputIsCommittedAtOnce(t *testing.T) {
 	f.want("2")
 	f.checkpoint("2")
 	f.want("2", "1")
+}
+
+func TestOnFinalizeWaitsForOneCheckpointEvenWithoutOutput(t *testing.T) {
+	f := newFlinkScript(t)
+	f.register = (*Bundle).OnFinalize
+	f.run("task", "1", false)
+	f.want()
+	f.checkpoint("1")
+	f.want("1")
+}
+
+func TestBundleCutShortIsReportedAsFailed(t *testing.T) {
+	ctx, end := context.WithCancel(t.Context())
+	ctx, _ = onInit(ctx)
+	req := &fnpb.InstructionRequest{Request: &fnpb.InstructionRequest_ProcessBundle{ProcessBundle: new(fnpb.ProcessBundleRequest)}}
+	ctx, _ = onRequest(ctx, req)
+	end()
+	resp := &fnpb.InstructionResponse{Response: &fnpb.InstructionResponse_ProcessBundle{ProcessBundle: new(fnpb.ProcessBundleResponse)}}
+	if _ = onResponse(ctx, req, resp); resp.GetError() == "" {
+		t.Error("the runner would take half a bundle for a whole one")
+	}
 }

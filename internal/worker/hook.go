@@ -84,8 +84,10 @@ func onResponse(ctx context.Context, req *fnpb.InstructionRequest, resp *fnpb.In
 	}
 	done := resp.GetProcessBundle()
 	selfContained := sentNothing(ctx, req.GetInstructionId())
-	// A bundle cut short by the end of its worker reports success.
-	if done == nil || resp.GetError() != "" || ctx.Err() != nil {
+	if resp.GetError() == "" && ctx.Err() != nil {
+		resp.Error = "the worker ended during the bundle" // The harness reports success.
+	}
+	if done == nil || resp.GetError() != "" {
 		b.worker.bundles.fail(b)
 		return nil
 	}
