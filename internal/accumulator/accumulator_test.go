@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/metrics"
 )
 
 func TestABatchGoesWhenFullLingeredOrFlushed(t *testing.T) {
@@ -220,6 +221,21 @@ func TestTheDeadlineCountsTheWaitForTheBudget(t *testing.T) {
 				}
 				time.Sleep(roomAfter)
 			})
+		})
+	}
+}
+
+func TestAnExpiryIsTheBatchsEvenIfAnAppendWaitsBehindIt(t *testing.T) {
+	for range 50 { // The two deadlines are equal, so either may be seen first.
+		inFakeTime(t, func(c *Config) { c.Budget = 1 }, func(t *testing.T, f *fixture) {
+			f.answer = func(context.Context, Request) Reply { return Reply{Verdict: Retry, Err: errOutage} }
+			before := metrics.Value(f.metrics.ExpiredBatches)
+			b := f.Begin(Wants{})
+			f.put(b, "", "first")
+			err := f.try(b, "", "blocked")
+			if expired := metrics.Value(f.metrics.ExpiredBatches) - before; expired != 1 || !errors.Is(err, errOutage) {
+				t.Errorf("%v batches were counted as expired, and the error is %q", expired, err)
+			}
 		})
 	}
 }

@@ -48,7 +48,8 @@ func (a *Accumulator) awaitRoom(ctx context.Context, b *Bundle, topic string, co
 		case ctx.Err() != nil:
 			b.fail(ctx.Err())
 			return blockedAt, b.tell()
-		case time.Since(blockedAt) >= a.config.DeliveryTimeout:
+		// A batch of b's own is due by now, and its expiry has the cause.
+		case time.Since(blockedAt) >= a.config.DeliveryTimeout && b.batches == 0:
 			a.abandon(b, a.config.Expired(topic, nil))
 			a.dispatch()
 			return blockedAt, b.tell()
