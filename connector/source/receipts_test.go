@@ -87,7 +87,9 @@ func TestAWindowHoldsFarMoreThanTheFlowControlLimit(t *testing.T) {
 	j.Publish("orders", numbered(2000)...)
 	j.countIn(window.NewFixedWindows(30*time.Minute), source.FlowControl(50, 0), source.WatermarkDelay(time.Minute))
 	stop := j.start()
-	j.Eventually("all are delivered", func() bool { return j.Stats(j.sub).Outstanding == 2000 && metrics.Value(j.metrics.HeldBytes) == 0 })
+	j.Eventually("all are delivered", func() bool {
+		return metrics.Value(j.metrics.HeldMessages) == 2000 && metrics.Value(j.metrics.HeldBytes) == 0
+	})
 	stop()
 	j.wantAllAckedOnce(2000)
 	if got := j.inWindows(); got != 2000 {

@@ -130,8 +130,8 @@ func (st *stream) accept(r *response) {
 	sl.active.add(l.load())
 	s.quietSince = now
 	s.metrics.Received.Add(float64(len(l.ackIDs)))
-	s.metrics.HeldMessages.Add(float64(len(l.ackIDs)))
 	s.metrics.HeldBytes.Add(float64(l.bytes))
+	s.metrics.HeldMessages.Add(float64(len(l.ackIDs)))
 	if s.pull != sl.pull {
 		sl.pull.unread = append(sl.pull.unread, l)
 		return
