@@ -10,8 +10,8 @@ import (
 
 // relayBare publishes and acks each response as it comes, with the generated
 // client. It keeps no leases, retries nothing, and ends at the first error.
-func relayBare(ctx context.Context, conn *grpc.ClientConn) error {
-	subscriber, publisher := pb.NewSubscriberClient(conn), pb.NewPublisherClient(conn)
+func relayBare(ctx context.Context, in, out *grpc.ClientConn) error {
+	subscriber, publisher := pb.NewSubscriberClient(in), pb.NewPublisherClient(out)
 	group, calls := errgroup.WithContext(ctx)
 	stream, err := subscriber.StreamingPull(calls)
 	if err != nil {

@@ -109,6 +109,7 @@ func TestWrongFlagsAreExplained(t *testing.T) {
 		"-scale NaN":                        "-scale must be",
 		"-repeats 0":                        "-repeats must be",
 		"-write -scenarios small":           "cannot go with",
+		"-write -scale 0.1":                 "cannot go with -scale",
 		"small":                             "pick scenarios with -scenarios",
 	} {
 		if _, err := parsePlan(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
@@ -144,7 +145,7 @@ func TestFiguresReplaceTheMarkedPartOfEachPage(t *testing.T) {
 	}
 	for name, wants := range map[string][]string{
 		"README.md":            {"above\n", "20% of the CPU", "2.5 times", "80% of its peak memory", "\nbelow\n"},
-		"docs/performance.md":  {"| 5.00 (2.50–10.0) | 123,000 (", "| 120 | Met: ≤ 150, Google's | **Missed**: ≤ 100 |"},
+		"docs/performance.md":  {"| 5.00 (2.50–10.0) | 123,000 (", "| 120 | Met: ≤ 150, Google's at 100 | **Missed**: ≤ 100 |"},
 		"docs/performance.svg": {">123,000<"},
 	} {
 		text, _ := os.ReadFile(filepath.Join(root, name))

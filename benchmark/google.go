@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2"
@@ -11,19 +12,20 @@ import (
 
 // relayByGoogle is a relay as one would write it on Google's high-level client,
 // tuned for throughput. It acks a message once it has been published.
-func relayByGoogle(ctx context.Context, conn *grpc.ClientConn, ordered bool, batchDelay time.Duration) error {
-	client, err := pubsub.NewClient(ctx, project, option.WithGRPCConn(conn), option.WithoutAuthentication(), option.WithTelemetryDisabled())
-	if err != nil {
+func relayByGoogle(ctx context.Context, in, out *grpc.ClientConn, ordered bool, batchDelay time.Duration) error {
+	reader, err1 := googleClient(ctx, in)
+	writer, err2 := googleClient(ctx, out)
+	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	publisher := client.Publisher(outputTopic)
+	publisher := writer.Publisher(outputTopic)
 	defer publisher.Stop()
 	publisher.EnableMessageOrdering = ordered
 	publisher.PublishSettings.CountThreshold = 1000
 	publisher.PublishSettings.DelayThreshold = batchDelay
 	publisher.PublishSettings.NumGoroutines = distinct // Lets every key have a call in flight.
 
-	subscriber := client.Subscriber(inputSubscription)
+	subscriber := reader.Subscriber(inputSubscription)
 	subscriber.ReceiveSettings.MaxOutstandingMessages = outstandingMessages
 	subscriber.ReceiveSettings.MaxOutstandingBytes = outstandingBytes
 
@@ -39,4 +41,8 @@ func relayByGoogle(ctx context.Context, conn *grpc.ClientConn, ordered bool, bat
 			m.Ack()
 		}()
 	})
+}
+
+func googleClient(ctx context.Context, conn *grpc.ClientConn) (*pubsub.Client, error) {
+	return pubsub.NewClient(ctx, project, option.WithGRPCConn(conn), option.WithoutAuthentication(), option.WithTelemetryDisabled())
 }

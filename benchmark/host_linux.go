@@ -39,17 +39,18 @@ func watchHost() (describe func() string, err error) {
 	}, err
 }
 
-// foreignCPU is the machine's CPU time, less that of the children that have ended.
+// foreignCPU is the machine's CPU time, with what a hypervisor took, less that of
+// the children that have ended.
 func foreignCPU() (time.Duration, error) {
 	const tick = 10 * time.Millisecond
-	var user, nice, system int64
+	var user, nice, system, stolen, unused int64
 	var children unix.Rusage
 	stat, err := os.ReadFile("/proc/stat")
 	if err == nil {
-		_, err = fmt.Sscanf(string(stat), "cpu %d %d %d", &user, &nice, &system)
+		_, err = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d %d", &user, &nice, &system, &unused, &unused, &unused, &unused, &stolen)
 	}
 	err = errors.Join(err, unix.Getrusage(unix.RUSAGE_CHILDREN, &children))
-	return time.Duration(user+nice+system)*tick - time.Duration(children.Utime.Nano()+children.Stime.Nano()), err
+	return time.Duration(user+nice+system+stolen)*tick - time.Duration(children.Utime.Nano()+children.Stime.Nano()), err
 }
 
 func procField(path, name string) string {

@@ -36,19 +36,28 @@ func play(ctx context.Context, encoded string) error {
 	if r.Contender == "" {
 		return serve(ctx, r.Scenario, os.Stdin, os.Stdout)
 	}
-	conn, err := grpc.NewClient("passthrough:///"+r.Address, grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(8*streamWindow),
-		grpc.WithNoProxy(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(20<<20)))
+	in, err := connect(r.Address)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
+	defer in.Close()
+	out, err := connect(r.Address)
+	if err != nil {
+		return err
+	}
+	defer out.Close()
 	switch r.Contender {
 	case bare:
-		return relayBare(ctx, conn)
+		return relayBare(ctx, in, out)
 	case googleEager:
-		return relayByGoogle(ctx, conn, r.Scenario.Ordered, time.Millisecond)
+		return relayByGoogle(ctx, in, out, r.Scenario.Ordered, time.Millisecond)
 	default:
-		return relayByGoogle(ctx, conn, r.Scenario.Ordered, 10*time.Millisecond) // The client's default.
+		return relayByGoogle(ctx, in, out, r.Scenario.Ordered, 10*time.Millisecond) // The client's default.
 	}
+}
+
+func connect(address string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(8*streamWindow),
+		grpc.WithNoProxy(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(20<<20)))
 }

@@ -11,7 +11,7 @@ func (r *results) tables() string {
 	for _, s := range r.scenarios {
 		for i, c := range s.contenders {
 			cell := func(of measure) string { return r.figure(s.Name, c, of).String() }
-			title, size := s.title, grouped(s.Messages)
+			title, size := s.title+" (`"+s.Name+"`)", grouped(s.Messages)
 			if i > 0 {
 				title, size = "", ""
 			}

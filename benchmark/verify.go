@@ -11,7 +11,7 @@ import (
 // would slow the broker, so that is only counted.
 func (s scenario) keepsOutput() bool { return s.Count || s.Emulator || s.total() <= 20_000 }
 
-// verify fails unless every message was acked and published, each once.
+// verify fails unless every message was acked, and the output has as many.
 func (s *server) verify() error {
 	if stats := s.Stats(inputSubscription); stats.Acked != s.total() || stats.Backlog > 0 {
 		return fmt.Errorf("%d of %d messages were acked", stats.Acked, s.total())
