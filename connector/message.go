@@ -6,6 +6,8 @@ import "time"
 
 // Message is a Pub/Sub message. The source sets every field but Topic; the sink
 // reads Data, Attributes, OrderingKey and Topic.
+//
+// What the source emits is yours to keep, and the sink copies what it is given.
 type Message struct {
 	Data        []byte
 	Attributes  map[string]string

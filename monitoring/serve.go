@@ -41,7 +41,7 @@ func ServeNear(addr string) (net.Addr, error) { return serve(addr, portRange) }
 // addr.
 //
 // It is for beamx.Run: with pipelines.Run, pass pipelines.ServeMetrics. A worker
-// pool is not given its jobs' options, and must call Serve itself.
+// pool is not given its jobs' options, so pass that to pipelines.ServeWorkers.
 func ServeOnWorkers(addr string) error {
 	if _, _, err := split(addr); err != nil {
 		return err

@@ -35,7 +35,7 @@ A message is acked only once its copy, or its dead letter, is published.`,
 		},
 	}
 	f.declareRoute(cmd)
-	cmd.Flags().BoolVar(&f.ordered, "ordered", false, "keep each ordering key's order, and warn if the subscription has none to keep")
+	cmd.Flags().BoolVar(&f.ordered, "ordered", false, "warn if the subscription is not ordered; each key's order of delivery is always kept")
 	f.declareJob(cmd)
 	return cmd
 }

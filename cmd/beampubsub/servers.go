@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/beampubsub/beampubsub/internal/demo"
+	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/demo"
 	"github.com/beampubsub/beampubsub/internal/names"
 	"github.com/beampubsub/beampubsub/internal/progress"
 	"github.com/beampubsub/beampubsub/pipelines"

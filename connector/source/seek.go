@@ -1,0 +1,54 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/dial"
+	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/names"
+)
+
+// SeekToTime marks the messages of a subscription that were published before t
+// as acked, and those after it that are still retained as not. Call it before
+// the job: it is no option of [Read], since every restart would repeat it.
+func SeekToTime(ctx context.Context, c connector.Connection, subscription string, t time.Time) error {
+	return seek(ctx, c, &pubsubpb.SeekRequest{Subscription: subscription, Target: &pubsubpb.SeekRequest_Time{Time: timestamppb.New(t)}})
+}
+
+// SeekToSnapshot is [SeekToTime] for a snapshot, projects/PROJECT/snapshots/NAME.
+func SeekToSnapshot(ctx context.Context, c connector.Connection, subscription, snapshot string) error {
+	if _, err := names.Snapshot("", snapshot); err != nil {
+		return err
+	}
+	return seek(ctx, c, &pubsubpb.SeekRequest{Subscription: subscription, Target: &pubsubpb.SeekRequest_Snapshot{Snapshot: snapshot}})
+}
+
+func seek(ctx context.Context, c connector.Connection, request *pubsubpb.SeekRequest) error {
+	if _, err := names.Subscription("", request.Subscription); err != nil {
+		return err
+	}
+	c, err := dial.Resolve(c)
+	if err != nil {
+		return err
+	}
+	err = administer(ctx, c, request.Subscription, func(ctx context.Context, client pubsubpb.SubscriberClient) error {
+		_, err := client.Seek(ctx, request)
+		return err
+	})
+	if err == nil {
+		return nil
+	}
+	missing := request.Subscription
+	if snapshot := request.GetSnapshot(); snapshot != "" && status.Code(err) == codes.NotFound {
+		missing += " or snapshot " + snapshot
+	}
+	return fmt.Errorf("cannot seek: %w", fault.Explain(err, missing, c))
+}
