@@ -133,7 +133,8 @@ func TestFiguresReplaceTheMarkedPartOfEachPage(t *testing.T) {
 	for _, s := range r.scenarios {
 		for _, factor := range []float64{2, 1, 0.5} {
 			r.add(s.Name, ours, sample{microsEach: 5 * factor, perSecond: 123_456, peakMiB: 120, p99: 2})
-			r.add(s.Name, google, sample{microsEach: 25, perSecond: 50_000, peakMiB: 150, p99: 12})
+			r.add(s.Name, google, sample{microsEach: 25, perSecond: 50_000, peakMiB: 200, p99: 12})
+			r.add(s.Name, googleShared, sample{microsEach: 30, perSecond: 40_000, peakMiB: 150})
 		}
 	}
 	root := t.TempDir()

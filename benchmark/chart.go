@@ -8,8 +8,8 @@ import (
 
 // The chart is a grid of panels of bars.
 const (
-	panelWidth, panelHeight = 490, 175
-	labelWidth, barsWidth   = 200, 210
+	panelWidth, panelHeight = 530, 205
+	labelWidth, barsWidth   = 240, 210
 	rowHeight, barHeight    = 30, 20
 	margin                  = 20
 )
@@ -29,13 +29,13 @@ func barOf(scenario string, c contender, suffix string) bar {
 	return bar{pairing{scenario, c}, contenderTitles[c] + suffix}
 }
 
-var defaults = []bar{barOf("small", ours, ""), barOf("small", google, ""), barOf("small", bare, "")}
+var defaults = []bar{barOf("small", ours, ""), barOf("small", google, ""), barOf("small", googleShared, ""), barOf("small", bare, "")}
 
 var panels = []panel{
 	{"CPU time", "µs a message; less is better", cpu, defaults},
 	{"Throughput", "messages/s; more is better", throughput, defaults},
 	{"Peak memory", "MiB; less is better", memory, []bar{
-		barOf("small", ours, ""), barOf("gogc100", ours, ", GOGC=100"), barOf("small", google, ""), barOf("small", bare, ""),
+		barOf("small", ours, ""), barOf("gogc100", ours, ", GOGC=100"), barOf("small", google, ""), barOf("small", googleShared, ""), barOf("small", bare, ""),
 	}},
 	{"p99 latency", "ms at 300 messages/s; less is better", p99, []bar{
 		barOf("latency", ours, ""), barOf("latency", google, ""), barOf("latency", googleEager, ""), barOf("latency", bare, ""),

@@ -10,6 +10,9 @@ import (
 	"google.golang.org/grpc"
 )
 
+// googleBatchDelay is the client's default.
+const googleBatchDelay = 10 * time.Millisecond
+
 // relayByGoogle is a relay as one would write it on Google's high-level client,
 // tuned for throughput. It acks a message once it has been published.
 func relayByGoogle(ctx context.Context, in, out *grpc.ClientConn, ordered bool, batchDelay time.Duration) error {

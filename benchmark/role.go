@@ -51,8 +51,10 @@ func play(ctx context.Context, encoded string) error {
 		return relayBare(ctx, in, out)
 	case googleEager:
 		return relayByGoogle(ctx, in, out, r.Scenario.Ordered, time.Millisecond)
+	case googleShared:
+		return relayByGoogle(ctx, in, in, r.Scenario.Ordered, googleBatchDelay)
 	default:
-		return relayByGoogle(ctx, in, out, r.Scenario.Ordered, 10*time.Millisecond) // The client's default.
+		return relayByGoogle(ctx, in, out, r.Scenario.Ordered, googleBatchDelay)
 	}
 }
 

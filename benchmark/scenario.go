@@ -29,17 +29,19 @@ const (
 type contender string
 
 const (
-	ours        contender = "beampubsub"
-	google      contender = "google"
-	googleEager contender = "google-1ms"
-	bare        contender = "bare"
+	ours         contender = "beampubsub"
+	google       contender = "google"
+	googleEager  contender = "google-1ms"
+	googleShared contender = "google-1conn"
+	bare         contender = "bare"
 )
 
 var contenderTitles = map[contender]string{
-	ours:        "beampubsub",
-	google:      "Google's client",
-	googleEager: "Google's client, 1 ms batches",
-	bare:        "Bare RPCs",
+	ours:         "beampubsub",
+	google:       "Google's client",
+	googleEager:  "Google's client, 1 ms batches",
+	googleShared: "Google's client, one connection",
+	bare:         "Bare RPCs",
 }
 
 // scenario is a load. Its exported fields reach the child processes as JSON.
@@ -71,7 +73,7 @@ func allScenarios() []scenario {
 	const delay = 20 * time.Millisecond
 	all := []contender{ours, google, bare}
 	return []scenario{
-		{Name: "small", title: "256 B", Messages: 1_000_000, Bytes: 256, PublishDelay: delay, contenders: all},
+		{Name: "small", title: "256 B", Messages: 1_000_000, Bytes: 256, PublishDelay: delay, contenders: []contender{ours, google, googleShared, bare}},
 		{Name: "large", title: "10 KB", Messages: 50_000, Bytes: 10_000, PublishDelay: delay, contenders: all},
 		{Name: "ordered", title: "1,000 keys, in runs", Messages: 300_000, Bytes: 256, PublishDelay: delay, Ordered: true, contenders: all},
 		{Name: "mixed", title: "1,000 keys, mixed", Messages: 100_000, Bytes: 256, PublishDelay: delay, Ordered: true, Mixed: true, contenders: all},
