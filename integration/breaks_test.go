@@ -17,7 +17,7 @@ var breaking = flag.Bool("breaks", false, "break the product in one way at a tim
 type sabotage struct {
 	name           string
 	file, old, new string
-	// tests are the part of the slice that must fail, and symptom is what it must say.
+	// tests, here or in folder, must fail, and symptom is what they must say.
 	folder, tests, symptom string
 }
 

@@ -130,6 +130,7 @@ func (st *stream) accept(r *response) {
 	sl.active.add(l.load())
 	s.quietSince = now
 	s.metrics.Received.Add(float64(len(l.ackIDs)))
+	// Bytes first, so that new messages are never seen without theirs.
 	s.metrics.HeldBytes.Add(float64(l.bytes))
 	s.metrics.HeldMessages.Add(float64(len(l.ackIDs)))
 	if s.pull != sl.pull {
