@@ -110,10 +110,13 @@ func (s *service) send(ctx context.Context, request Request) Reply {
 		}
 		return Reply{Verdict: Retry, Err: errOutage}
 	}
-	select {
-	case <-time.After(latency):
-	case <-ctx.Done():
-		return Reply{Verdict: Retry, Err: ctx.Err()}
+	// In a bubble, a timer that is due at once can crash Go's race detector.
+	if latency > 0 {
+		select {
+		case <-time.After(latency):
+		case <-ctx.Done():
+			return Reply{Verdict: Retry, Err: ctx.Err()}
+		}
 	}
 	reply := verdictOn(sent)
 	switch {
