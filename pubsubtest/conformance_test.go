@@ -33,6 +33,7 @@ var agreements = []struct {
 	{"acks and nacks ride on a stream", nil, acksRideOnStream},
 	{"a half-close ends a stream and keeps its leases", nil, halfCloseKeepsLeases},
 	{"dead streams take no messages", nil, deadStreamsTakeNothing},
+	{"a Pull waits for a message", nil, pullWaitsForMessage},
 	{"a cancelled Pull takes no messages", options{pubsubtest.AckDeadline(10 * time.Minute)}, cancelledPullTakesNothing},
 	{"deleting a subscription ends its streams", nil, deletionEndsStreams},
 	{"a key waits for its last delivery", ordered, keyWaitsForAcks},

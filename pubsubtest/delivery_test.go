@@ -106,8 +106,23 @@ func cancelledPullTakesNothing(s *scene) {
 	_, err := s.Pull(ctx, &pb.PullRequest{Subscription: s.sub, MaxMessages: 10})
 	s.wantCode(err, codes.Canceled)
 	s.wantPayloads(s.pullNow(10)) // A round trip, behind the cancellation.
-	s.publish("", "x")
-	s.wantPayloads(s.pull(1), "x")
+	// Enough calls to span several of the emulator's looks at a waiting Pull.
+	const messages = 200
+	for i := range messages {
+		s.publish("", fmt.Sprint(i))
+	}
+	s.pull(messages)
+}
+
+func pullWaitsForMessage(s *scene) {
+	defer time.AfterFunc(patience(false), func() {
+		if err := s.tryPublish(&pb.PubsubMessage{Data: []byte("late")}); err != nil && s.ctx.Err() == nil {
+			s.Error(err)
+		}
+	}).Stop()
+	response, err := s.Pull(s.ctx, &pb.PullRequest{Subscription: s.sub, MaxMessages: 10})
+	s.check(err)
+	s.wantPayloads(response.ReceivedMessages, "late")
 }
 
 func deletionEndsStreams(s *scene) {

@@ -1,6 +1,7 @@
 package emulator
 
 import (
+	"context"
 	"errors"
 	"net"
 	"os"
@@ -8,11 +9,19 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
+
+	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/beampubsub/beampubsub/internal/broker"
 )
 
-// The proxy is tested by the conformance suite in package pubsubtest.
+// Most of the proxy is tested by the conformance suite in package pubsubtest.
 
-func TestCloseEndsTheEmulator(t *testing.T) {
+func start(t *testing.T) *Emulator {
 	e, err := Start()
 	if errors.Is(err, ErrNotInstalled) && os.Getenv("CI") == "" {
 		t.Skip(err)
@@ -20,6 +29,42 @@ func TestCloseEndsTheEmulator(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(e.Close)
+	return e
+}
+
+func TestPullHandsBackWhatItsClientLeft(t *testing.T) {
+	const topic, sub = "projects/test/topics/orders", "projects/test/subscriptions/orders"
+	e := start(t)
+	call := func(ctx context.Context, method broker.Method, request proto.Message, want codes.Code) []byte {
+		t.Helper()
+		raw, err := proto.Marshal(request)
+		if err == nil {
+			raw, err = e.Call(ctx, method, raw)
+		}
+		if status.Code(err) != want {
+			t.Fatalf("%s: got %v, want %v", method, err, want)
+		}
+		return raw
+	}
+	call(t.Context(), broker.CreateTopic, &pb.Topic{Name: topic}, codes.OK)
+	call(t.Context(), broker.CreateSubscription, &pb.Subscription{Name: sub, Topic: topic, AckDeadlineSeconds: 600}, codes.OK)
+	call(t.Context(), broker.Publish, &pb.PublishRequest{Topic: topic, Messages: []*pb.PubsubMessage{{Data: []byte("x")}}}, codes.OK)
+
+	pull := &pb.PullRequest{Subscription: sub, MaxMessages: 1}
+	left, leave := context.WithCancel(t.Context())
+	leave()
+	call(left, broker.Pull, pull, codes.Canceled)
+
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	if got := decode[pb.PullResponse](call(ctx, broker.Pull, pull, codes.OK)).ReceivedMessages; len(got) != 1 {
+		t.Errorf("got %v, want the message that the first Pull took", got)
+	}
+}
+
+func TestCloseEndsTheEmulator(t *testing.T) {
+	e := start(t)
 	listening := func() bool {
 		conn, err := net.Dial("tcp", e.process.address)
 		if err == nil {

@@ -77,8 +77,6 @@ func (l *ledger) recordCall(method broker.Method, request, response []byte) {
 	case broker.Publish:
 		published := decode[pb.PublishRequest](request)
 		l.eachOf(published.Topic, func(a *account) { a.stats.Backlog += len(published.Messages) })
-	case broker.Pull:
-		l.recordDelivery(decode[pb.PullRequest](request).Subscription, decode[pb.PullResponse](response).ReceivedMessages)
 	case broker.Acknowledge:
 		r := decode[pb.AcknowledgeRequest](request)
 		l.recordStreamRequest(r.Subscription, &pb.StreamingPullRequest{AckIds: r.AckIds})

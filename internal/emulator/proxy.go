@@ -20,8 +20,9 @@ import (
 const halfCloseGrace = 5 * time.Second
 
 // Emulator is Google's emulator behind a proxy that passes calls on unchanged,
-// with one exception. The emulator goes on delivering to a stream that was
-// cancelled or cut, so the proxy ends every stream with a half-close instead.
+// with one exception. The emulator goes on delivering to a stream or Pull that
+// was cancelled or cut, so the proxy ends every stream with a half-close
+// instead, and leaves no Pull waiting there.
 type Emulator struct {
 	process *process
 	conn    *grpc.ClientConn
@@ -66,18 +67,14 @@ func (e *Emulator) ExpireLeases(match func(subscription string) bool) {
 
 // Call passes on a unary call.
 func (e *Emulator) Call(ctx context.Context, method broker.Method, request []byte) ([]byte, error) {
+	if method == broker.Pull {
+		return e.pull(ctx, request)
+	}
 	if method == broker.ModifyAckDeadline {
 		e.ledger.recordModification(request)
 	}
-	// A call that its client gives up may still take effect, and the ledger must
-	// know. A Pull that is left waiting would only hide messages.
-	if method != broker.Pull {
-		var cancel context.CancelFunc
-		ctx, cancel = outlive(ctx)
-		defer cancel()
-	}
-	var response []byte
-	if err := e.conn.Invoke(ctx, string(method), request, &response); err != nil {
+	response, err := e.invoke(ctx, method, request)
+	if err != nil {
 		if method == broker.Acknowledge {
 			e.ledger.recordRefusedAck(request, err)
 		}
@@ -85,6 +82,15 @@ func (e *Emulator) Call(ctx context.Context, method broker.Method, request []byt
 	}
 	e.ledger.recordCall(method, request, response)
 	return response, nil
+}
+
+// invoke waits for the answer even if the client gives up: the call may still
+// take effect, and the proxy must know.
+func (e *Emulator) invoke(ctx context.Context, method broker.Method, request []byte) (response []byte, err error) {
+	ctx, cancel := outlive(ctx)
+	defer cancel()
+	err = e.conn.Invoke(ctx, string(method), request, &response)
+	return response, err
 }
 
 // outlive returns a context that ends halfCloseGrace after ctx does.
@@ -144,9 +150,7 @@ func (e *Emulator) StreamingPull(ctx context.Context, first []byte, client broke
 				continue
 			}
 		}
-		for _, m := range received {
-			undelivered = append(undelivered, m.AckId)
-		}
+		undelivered = append(undelivered, ackIDs(received)...)
 	}
 }
 
