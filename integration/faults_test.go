@@ -76,6 +76,9 @@ var faults = []fault{
 	{"subscription deleted", func(r *rehearsal, _ *rand.Rand) func() {
 		r.endBy(r.Subscription(inSubscription), func() {
 			r.requireNoEarlyAck()
+			if in := r.input(); in.Redelivered+in.Nacked+in.Expired > 0 || in.StreamsOpened > 1 {
+				r.redeliveryDeleted = true
+			}
 			r.must(r.DeleteSubscription(inSubscription))
 		}, func() {
 			// Its backlog went with it, by no fault of the job's.

@@ -81,6 +81,9 @@ type rehearsal struct {
 	healing []healing
 	// poison is the bad messages that have no dead letter yet.
 	poison map[string]bool
+	// redeliveryDeleted is set if a subscription was deleted that had made a
+	// redelivery, or may have owed one.
+	redeliveryDeleted bool
 }
 
 type healing struct {
@@ -134,7 +137,7 @@ func (r *rehearsal) run() {
 		r.requireDeadLetters()
 	}
 	// The emulator does not keep order when it delivers again.
-	if r.emulator && r.input().Redelivered > 0 {
+	if r.emulator && (r.input().Redelivered > 0 || r.redeliveryDeleted) {
 		b.OutOfOrder = 0
 	}
 	if b.OutOfOrder > 0 {

@@ -61,6 +61,9 @@ func TestPullHandsBackWhatItsClientLeft(t *testing.T) {
 	if got := decode[pb.PullResponse](call(ctx, broker.Pull, pull, codes.OK)).ReceivedMessages; len(got) != 1 {
 		t.Errorf("got %v, want the message that the first Pull took", got)
 	}
+	if got, want := e.Stats(sub), (broker.Stats{Backlog: 1, Outstanding: 1, Delivered: 2, Redelivered: 1, Nacked: 1}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
 }
 
 func TestCloseEndsTheEmulator(t *testing.T) {

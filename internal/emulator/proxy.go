@@ -144,13 +144,11 @@ func (e *Emulator) StreamingPull(ctx context.Context, first []byte, client broke
 			return err
 		}
 		received := decode[pb.StreamingPullResponse](response).ReceivedMessages
-		if ctx.Err() == nil {
-			e.ledger.recordDelivery(subscription, received)
-			if client.Send(response) == nil {
-				continue
-			}
+		// Even if the client has gone: the next delivery is a repeat, and out of order.
+		e.ledger.recordDelivery(subscription, received)
+		if ctx.Err() != nil || client.Send(response) != nil {
+			undelivered = append(undelivered, ackIDs(received)...)
 		}
-		undelivered = append(undelivered, ackIDs(received)...)
 	}
 }
 

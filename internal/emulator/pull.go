@@ -42,13 +42,13 @@ func (e *Emulator) pull(ctx context.Context, raw []byte) (response []byte, err e
 		received = decode[pb.PullResponse](response).ReceivedMessages
 		return err != nil || len(received) > 0 || !waits || time.Until(deadline) < deadlineMargin
 	})
+	e.ledger.recordDelivery(request.Subscription, received)
 	if ctx.Err() != nil {
 		grace, cancel := outlive(ctx)
 		defer cancel()
 		e.nack(grace, request.Subscription, ackIDs(received))
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
-	e.ledger.recordDelivery(request.Subscription, received)
 	return response, err
 }
 
