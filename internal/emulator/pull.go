@@ -44,9 +44,7 @@ func (e *Emulator) pull(ctx context.Context, raw []byte) (response []byte, err e
 	})
 	e.ledger.recordDelivery(request.Subscription, received)
 	if ctx.Err() != nil {
-		grace, cancel := outlive(ctx)
-		defer cancel()
-		e.nack(grace, request.Subscription, ackIDs(received))
+		e.nack(ctx, request.Subscription, ackIDs(received))
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
 	return response, err
