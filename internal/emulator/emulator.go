@@ -24,6 +24,12 @@ var ErrNotInstalled = errors.New("the Pub/Sub emulator of the Google Cloud SDK i
 // startTimeout is for a busy machine: an idle one takes two seconds.
 const startTimeout = 90 * time.Second
 
+// The emulator cannot say which port it chose, so it is given one, which
+// something else may take while Java starts.
+const portAttempts = 3
+
+var errPortTaken = errors.New("it could not bind its port")
+
 // process is a running emulator.
 type process struct {
 	address string
@@ -61,6 +67,15 @@ func startProcess() (*process, error) {
 	if err != nil {
 		return nil, err
 	}
+	for attempt := 1; ; attempt++ {
+		p, err := startOnFreePort(script)
+		if !errors.Is(err, errPortTaken) || attempt == portAttempts {
+			return p, err
+		}
+	}
+}
+
+func startOnFreePort(script string) (*process, error) {
 	port, err := freePort()
 	if err != nil {
 		return nil, err
@@ -107,12 +122,18 @@ func (p *process) awaitListening() error {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), startTimeout, fmt.Errorf("it was not listening after %v", startTimeout))
 	defer cancel()
 	// Its own word is needed: whoever answers on the port may have taken it first.
-	err := broker.Await(ctx, func() bool { return p.hasExited() || strings.Contains(p.output.String(), "Server started") })
+	const started, unbound = "Server started", "java.net.BindException"
+	err := broker.Await(ctx, func() bool { return p.hasExited() || p.said(started) || p.said(unbound) })
+	if p.said(unbound) { // It does not exit then.
+		return errPortTaken
+	}
 	if p.hasExited() {
 		return fmt.Errorf("it ended with %v", p.cmd.ProcessState)
 	}
 	return err
 }
+
+func (p *process) said(text string) bool { return strings.Contains(p.output.String(), text) }
 
 func (p *process) hasExited() bool {
 	select {

@@ -82,7 +82,8 @@ func TestCloseEndsTheEmulator(t *testing.T) {
 	}
 }
 
-func TestFailedStartSaysWhy(t *testing.T) {
+// standIn makes Start run a shell script instead of the emulator.
+func standIn(t *testing.T, script string) {
 	if runtime.GOOS == "windows" {
 		t.Skip("the stand-in for the emulator is a shell script")
 	}
@@ -93,9 +94,27 @@ func TestFailedStartSaysWhy(t *testing.T) {
 	if err := os.MkdirAll(bin, 0o755); err != nil {
 		t.Fatal(err)
 	}
-	if err := os.WriteFile(filepath.Join(bin, scriptName), []byte("#!/bin/sh\necho wrong Java >&2; exit 3\n"), 0o755); err != nil {
+	if err := os.WriteFile(filepath.Join(bin, scriptName), []byte("#!/bin/sh\n"+script+"\n"), 0o755); err != nil {
 		t.Fatal(err)
 	}
+}
+
+const failToBind = "echo java.net.BindException: Address already in use; exec sleep 600"
+
+func TestStartTriesAnotherPort(t *testing.T) {
+	standIn(t, `if mkdir "$0.tried"; then `+failToBind+`; fi; echo Server started; exec sleep 600`)
+	start(t)
+}
+
+func TestStartGivesUpOnPorts(t *testing.T) {
+	standIn(t, failToBind)
+	if _, err := Start(); !errors.Is(err, errPortTaken) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestFailedStartSaysWhy(t *testing.T) {
+	standIn(t, "echo wrong Java >&2; exit 3")
 	if _, err := Start(); err == nil || !strings.Contains(err.Error(), "exit status 3") || !strings.Contains(err.Error(), "wrong Java") {
 		t.Errorf("got %v", err)
 	}
