@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/emulator"
-	"github.com/beampubsub/beampubsub/internal/testbinary"
+	"github.com/beampubsub/beampubsub/internal/testkit/googleemulator"
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 )
 
 func TestMain(m *testing.M) {
@@ -39,7 +39,7 @@ func TestEveryContenderCompletesEveryScenario(t *testing.T) {
 			t.Parallel()
 			var out strings.Builder
 			err := benchmark(t.Context(), []string{"-scenarios", s.Name, "-scale", "0.002", "-repeats", "1", "-binary", testbinary.Path(t)}, &out, io.Discard)
-			if err != nil && strings.Contains(err.Error(), emulator.ErrNotInstalled.Error()) && os.Getenv("CI") == "" {
+			if err != nil && strings.Contains(err.Error(), googleemulator.ErrNotInstalled.Error()) && os.Getenv("CI") == "" {
 				t.Skip(err)
 			}
 			if err != nil {

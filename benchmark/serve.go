@@ -11,8 +11,8 @@ import (
 	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/broker"
-	"github.com/beampubsub/beampubsub/internal/emulator"
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
+	"github.com/beampubsub/beampubsub/internal/testkit/googleemulator"
 )
 
 // A stage is a line from the broker's process. There are four: it listens, the
@@ -83,7 +83,7 @@ func newServer(s scenario) (*server, error) {
 		srv.Front = srv.memory.Front
 		return srv, nil
 	}
-	backend, err := emulator.Start()
+	backend, err := googleemulator.Start()
 	if err != nil {
 		return nil, fmt.Errorf("%w; or leave it out with -scenarios", err)
 	}

@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/beampubsub/beampubsub/internal/broker"
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 

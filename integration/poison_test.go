@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/deadletter"
+	"github.com/beampubsub/beampubsub/internal/message/deadletter"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 

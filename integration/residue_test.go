@@ -9,7 +9,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/sink"
-	"github.com/beampubsub/beampubsub/internal/broker"
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 	"github.com/beampubsub/beampubsub/residue"
 )
 

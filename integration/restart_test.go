@@ -16,7 +16,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/connector/source"
-	"github.com/beampubsub/beampubsub/internal/broker"
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 	"github.com/beampubsub/beampubsub/pipelines"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/beampubsub/beampubsub/internal/broker"
-	"github.com/beampubsub/beampubsub/internal/testbinary"
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 )
 
 var firstSeed = flag.Int("first-seed", 1, "the seed of the first fault schedule")

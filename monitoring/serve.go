@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
 // portRange is how many workers on one host can share a configured address.

@@ -15,7 +15,7 @@ import (
 	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/harness/init" // Lets this binary run as a worker.
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/hooks"
 
-	"github.com/beampubsub/beampubsub/internal/testbinary"
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 	"github.com/beampubsub/beampubsub/monitoring"
 )
 

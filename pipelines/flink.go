@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
 // Flink says where and how [OnFlink] runs a pipeline. Only JobEndpoint is needed.

@@ -11,12 +11,12 @@ import (
 
 	"github.com/googleapis/gax-go/v2"
 
-	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/flink"
+	"github.com/beampubsub/beampubsub/internal/lifecycle"
 	"github.com/beampubsub/beampubsub/internal/metrics"
-	"github.com/beampubsub/beampubsub/internal/restart"
-	"github.com/beampubsub/beampubsub/internal/runner"
-	"github.com/beampubsub/beampubsub/internal/worker"
 )
 
 const (
@@ -31,9 +31,9 @@ type flinkRun struct {
 	settings
 	cluster    *flink.Cluster
 	name, pool string
-	submission *runner.Job // nil if the job server did not say whether it took the job
-	job        *flink.Job  // nil until the job server has handed it to Flink
-	workers    *worker.Job // those in this process, if any; it keeps the stop's budget
+	submission *jobservice.Job // nil if the job server did not say whether it took the job
+	job        *flink.Job      // nil until the job server has handed it to Flink
+	workers    *worker.Job     // those in this process, if any; it keeps the stop's budget
 
 	// holdsAcked says that checkpoints may hold results of acked messages.
 	holdsAcked  bool
@@ -154,10 +154,10 @@ func (r *flinkRun) noteFailure(f flink.Failure, state flink.State) error {
 	r.lastFailure, r.checkpointsAtFailure = f, r.checkpoints
 	err := r.explain(f.Trace)
 	switch {
-	case fault.IsPermanent(err) || state == flink.Failed:
+	case errs.IsPermanent(err) || state == flink.Failed:
 		return err
 	case r.inARow == r.restarts:
-		return join(restart.GaveUp(r.restarts, err))
+		return join(lifecycle.GaveUp(r.restarts, err))
 	}
 	r.inARow++
 	metrics.Restarts.Inc()
@@ -173,7 +173,7 @@ func (r *flinkRun) explain(trace string) error {
 	case strings.Contains(trace, "ExternalEnvironmentFactory.createEnvironment"):
 		cause = fmt.Errorf("a task manager finds no worker pool at %s (%s): start one beside each, and give its address with --worker-pool (Flink.WorkerPool)", r.pool, root)
 		if r.checkpoints == 0 && r.inARow == 0 {
-			cause = fault.Permanent(cause) // It has never answered.
+			cause = errs.Permanent(cause) // It has never answered.
 		}
 	case strings.Contains(trace, "CANCELLED: client cancelled"):
 		cause = fmt.Errorf("a task manager lost its worker pool at %s", r.pool)

@@ -15,8 +15,8 @@ import (
 	jobpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/jobmanagement_v1"
 	"google.golang.org/grpc"
 
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/flink"
-	"github.com/beampubsub/beampubsub/internal/worker"
 )
 
 // fakeFlink has one job, named "ours", that stays in one state.

@@ -13,14 +13,14 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/flink"
 	"github.com/beampubsub/beampubsub/internal/metrics"
-	"github.com/beampubsub/beampubsub/internal/runner"
-	"github.com/beampubsub/beampubsub/internal/shape"
-	"github.com/beampubsub/beampubsub/internal/worker"
 )
 
-func runOnFlink(ctx context.Context, p *beam.Pipeline, graph *shape.Graph, cfg settings) error {
+func runOnFlink(ctx context.Context, p *beam.Pipeline, graph *ackplan.Graph, cfg settings) error {
 	f := *cfg.flink
 	if err := f.Validate(); err != nil {
 		return fmt.Errorf("pipelines.OnFlink: %w", err)
@@ -49,7 +49,7 @@ func runOnFlink(ctx context.Context, p *beam.Pipeline, graph *shape.Graph, cfg s
 	closePool := func() {}
 	if r.pool = f.WorkerPool; r.pool == "" {
 		defer metrics.BeginRun()()
-		pool, err := runner.StartPool(r.workers.Attach(ctx), "127.0.0.1:0")
+		pool, err := jobservice.StartPool(r.workers.Attach(ctx), "127.0.0.1:0")
 		if err != nil {
 			return err
 		}
@@ -57,11 +57,11 @@ func runOnFlink(ctx context.Context, p *beam.Pipeline, graph *shape.Graph, cfg s
 	}
 	worker.DrainWithFlink(p.Root())
 	defer context.AfterFunc(ctx, func() { r.workers.StartBudget() })()
-	r.submission, err = server.Submit(ctx, p, runner.Options{Name: r.name, Pool: r.pool, Flink: true, Grace: cfg.shutdownTimeout / 2, Runner: f.options(r.name)})
+	r.submission, err = server.Submit(ctx, p, jobservice.Options{Name: r.name, Pool: r.pool, Flink: true, Grace: cfg.shutdownTimeout / 2, Runner: f.options(r.name)})
 	switch {
 	case err == nil:
 		err = r.supervise(ctx)
-	case errors.Is(err, runner.ErrDetached):
+	case errors.Is(err, jobservice.ErrDetached):
 		err = r.stop(ctx, err)
 	case ctx.Err() != nil:
 		err = notResumed(f.ResumeFrom)
@@ -75,8 +75,8 @@ func runOnFlink(ctx context.Context, p *beam.Pipeline, graph *shape.Graph, cfg s
 
 // connect reaches both servers before the job is submitted, since a job whose
 // cluster cannot be reached could not be stopped.
-func (f Flink) connect(ctx context.Context) (*runner.Server, *flink.Cluster, error) {
-	server, err := runner.Dial(ctx, f.JobEndpoint)
+func (f Flink) connect(ctx context.Context) (*jobservice.Server, *flink.Cluster, error) {
+	server, err := jobservice.Dial(ctx, f.JobEndpoint)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -94,7 +94,7 @@ func (f Flink) connect(ctx context.Context) (*runner.Server, *flink.Cluster, err
 	return server, cluster, nil
 }
 
-func (f Flink) askForRESTURL(ctx context.Context, server *runner.Server) (string, error) {
+func (f Flink) askForRESTURL(ctx context.Context, server *jobservice.Server) (string, error) {
 	master, err := server.Default(ctx, "flink_master")
 	if err != nil {
 		return "", err

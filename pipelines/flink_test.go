@@ -9,7 +9,7 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
-	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/flink"
 )
 
@@ -90,7 +90,7 @@ func TestFlinkPoolIsAwaitedOnlyIfItOnceAnswered(t *testing.T) {
 	const trace = "at ExternalEnvironmentFactory.createEnvironment\nCaused by: java.net.ConnectException: Connection refused\n\tat x"
 	for checkpoints, permanent := range []bool{true, false} {
 		r := &flinkRun{checkpoints: checkpoints, pool: "pool:1"}
-		if err := r.explain(trace); fault.IsPermanent(err) != permanent || !strings.Contains(err.Error(), "pool:1") {
+		if err := r.explain(trace); errs.IsPermanent(err) != permanent || !strings.Contains(err.Error(), "pool:1") {
 			t.Errorf("after %d checkpoints got %v, want permanent = %v", checkpoints, err, permanent)
 		}
 	}

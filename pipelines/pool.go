@@ -4,8 +4,8 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/beampubsub/beampubsub/internal/runner"
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
 // ServeWorkers makes this process the worker pool of a Flink task manager, on
@@ -29,7 +29,7 @@ func ServeWorkers(ctx context.Context, addr string, options ...Option) error {
 		return err
 	}
 	workers := worker.NewJob(cfg.shutdownTimeout)
-	pool, err := runner.StartPool(workers.Attach(ctx), addr)
+	pool, err := jobservice.StartPool(workers.Attach(ctx), addr)
 	if err != nil {
 		return err
 	}

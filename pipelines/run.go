@@ -11,10 +11,10 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
-	"github.com/beampubsub/beampubsub/internal/restart"
-	"github.com/beampubsub/beampubsub/internal/runner"
-	"github.com/beampubsub/beampubsub/internal/shape"
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/lifecycle"
 )
 
 // Run runs p until it ends or ctx does: on Beam's embedded runner, Prism, or
@@ -37,7 +37,7 @@ func Run(ctx context.Context, p *beam.Pipeline, options ...Option) error {
 	if err := cfg.serveMetrics(); err != nil {
 		return err
 	}
-	graph, err := shape.Of(p)
+	graph, err := ackplan.Of(p)
 	if err != nil {
 		return err
 	}
@@ -49,25 +49,25 @@ func Run(ctx context.Context, p *beam.Pipeline, options ...Option) error {
 	if cfg.flink != nil {
 		return runOnFlink(ctx, p, graph, cfg)
 	}
-	server, err := runner.Prism()
+	server, err := jobservice.Prism()
 	if err != nil {
 		return err
 	}
-	return join(restart.Loop(ctx, cfg.restarts, func() restart.Outcome {
+	return join(lifecycle.Loop(ctx, cfg.restarts, func() lifecycle.Outcome {
 		job := worker.NewJob(cfg.shutdownTimeout)
 		err := attempt(ctx, server, p, job)
 		if err == nil {
 			finish(ctx, graph, job)
 		}
 		_, failed := errors.AsType[*failure](err)
-		return restart.Outcome{Err: err, Failed: failed, Progressed: job.Progressed()}
+		return lifecycle.Outcome{Err: err, Failed: failed, Progressed: job.Progressed()}
 	}))
 }
 
 // attempt runs p once, and closes what it opened. Only a job that failed by
 // itself gives a *failure.
-func attempt(ctx context.Context, server *runner.Server, p *beam.Pipeline, job *worker.Job) error {
-	running, err := server.Submit(job.Attach(context.WithoutCancel(ctx)), p, runner.Options{})
+func attempt(ctx context.Context, server *jobservice.Server, p *beam.Pipeline, job *worker.Job) error {
+	running, err := server.Submit(job.Attach(context.WithoutCancel(ctx)), p, jobservice.Options{})
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func attempt(ctx context.Context, server *runner.Server, p *beam.Pipeline, job *
 
 // cutShort ends a job that has not drained in time. Its clients are closed while
 // it still runs, so that what they finish can still be acked.
-func cutShort(running *runner.Job, job *worker.Job, deadline time.Time) error {
+func cutShort(running *jobservice.Job, job *worker.Job, deadline time.Time) error {
 	abandoned := job.Close()
 	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(cancelGrace))
 	defer cancel()
@@ -103,7 +103,7 @@ func cutShort(running *runner.Job, job *worker.Job, deadline time.Time) error {
 const cancelGrace = 100 * time.Millisecond
 
 // finish deletes, within the stop's budget, what the sources made for the job.
-func finish(ctx context.Context, graph *shape.Graph, job *worker.Job) {
+func finish(ctx context.Context, graph *ackplan.Graph, job *worker.Job) {
 	_, deadline := job.Drain()
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()

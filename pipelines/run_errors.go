@@ -7,8 +7,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/beampubsub/beampubsub/internal/fault"
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 )
 
 // failure is the error of a job that failed: its cause, and the runner's trace.
@@ -61,7 +61,7 @@ func causeIn(trace string) error {
 		return cause
 	}
 	if match := undeclared.FindString(trace); match != "" {
-		return fault.Permanent(fmt.Errorf("a DoFn, function or type is not registered with Beam: %s", strings.TrimSpace(match)))
+		return errs.Permanent(fmt.Errorf("a DoFn, function or type is not registered with Beam: %s", strings.TrimSpace(match)))
 	}
 	if match := doFnError.FindStringSubmatch(trace); match != nil {
 		return fmt.Errorf("%s failed: %s", match[1][strings.LastIndexByte(match[1], '/')+1:], match[2])

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
 // An Option changes how a pipeline is run.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/broker"
-	"github.com/beampubsub/beampubsub/internal/emulator"
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
+	"github.com/beampubsub/beampubsub/internal/testkit/googleemulator"
 )
 
 // Kit is a [Server] that belongs to a test. The methods that it adds fail the
@@ -29,7 +29,7 @@ type Kit struct {
 func New(t testing.TB, options ...Option) *Kit {
 	t.Helper()
 	s, err := Listen("127.0.0.1:0", options...)
-	if errors.Is(err, emulator.ErrNotInstalled) && os.Getenv("CI") == "" {
+	if errors.Is(err, googleemulator.ErrNotInstalled) && os.Getenv("CI") == "" {
 		t.Skipf("pubsubtest: %v", err)
 	}
 	k := &Kit{Server: s, Timeout: time.Minute, t: t}

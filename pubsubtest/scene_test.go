@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"github.com/beampubsub/beampubsub/internal/broker"
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 

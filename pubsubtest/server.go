@@ -16,8 +16,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/broker"
-	"github.com/beampubsub/beampubsub/internal/emulator"
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
+	"github.com/beampubsub/beampubsub/internal/testkit/googleemulator"
 )
 
 // Project is the project of resources that are given by a short name.
@@ -38,7 +38,7 @@ func Listen(address string, options ...Option) (*Server, error) {
 	}
 	s := &Server{}
 	if c.emulator {
-		backend, err := emulator.Start()
+		backend, err := googleemulator.Start()
 		if err != nil {
 			return nil, err
 		}

@@ -12,16 +12,16 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/transfer"
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/connector/source"
-	"github.com/beampubsub/beampubsub/internal/dial"
-	"github.com/beampubsub/beampubsub/internal/format"
-	"github.com/beampubsub/beampubsub/internal/limits"
-	"github.com/beampubsub/beampubsub/internal/names"
-	"github.com/beampubsub/beampubsub/internal/publisher"
-	"github.com/beampubsub/beampubsub/internal/subscriber"
-	"github.com/beampubsub/beampubsub/internal/transfer"
+	"github.com/beampubsub/beampubsub/internal/client/dial"
+	"github.com/beampubsub/beampubsub/internal/client/limits"
+	"github.com/beampubsub/beampubsub/internal/client/names"
+	"github.com/beampubsub/beampubsub/internal/client/publisher"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+	"github.com/beampubsub/beampubsub/internal/message/lines"
 )
 
 // clientFlags are those of the commands that connect. Each declares the groups
@@ -71,10 +71,10 @@ func (f *clientFlags) declareWriting(flags *pflag.FlagSet) {
 	flags.BoolVar(&w.Gzip, "gzip", false, "compress requests on the wire")
 }
 
-func declareFormat(cmd *cobra.Command, target *format.Format) {
-	*target = format.Lines
+func declareFormat(cmd *cobra.Command, target *lines.Format) {
+	*target = lines.Lines
 	cmd.Flags().Var(target, "format", "a message's data on each line, or Pub/Sub's JSON for it")
-	completeWith(cmd, "format", string(format.Lines), string(format.JSONL))
+	completeWith(cmd, "format", string(lines.Lines), string(lines.JSONL))
 }
 
 func completeWith(cmd *cobra.Command, flag string, choices ...string) {

@@ -9,10 +9,10 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/spf13/cobra"
 
+	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/preflight"
+	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/progress"
 	"github.com/beampubsub/beampubsub/connector/source"
-	"github.com/beampubsub/beampubsub/internal/preflight"
-	"github.com/beampubsub/beampubsub/internal/progress"
-	"github.com/beampubsub/beampubsub/internal/publisher"
+	"github.com/beampubsub/beampubsub/internal/client/publisher"
 	"github.com/beampubsub/beampubsub/pipelines"
 )
 

@@ -17,9 +17,9 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/harness/init" // Beam's worker mode.
 
-	"github.com/beampubsub/beampubsub/internal/format"
+	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/progress"
+	"github.com/beampubsub/beampubsub/internal/message/lines"
 	"github.com/beampubsub/beampubsub/internal/metrics"
-	"github.com/beampubsub/beampubsub/internal/progress"
 	"github.com/beampubsub/beampubsub/monitoring"
 	"github.com/beampubsub/beampubsub/residue"
 )
@@ -126,11 +126,11 @@ func (a *app) complain(err error) {
 	if a.verbose {
 		text = fmt.Sprintf("%+v", err)
 	}
-	lines := strings.Split(inFlagTerms.Replace(strings.ReplaceAll(text, "\t", "  ")), "\n")
-	for i := range lines {
-		lines[i] = format.Escape(lines[i])
+	rows := strings.Split(inFlagTerms.Replace(strings.ReplaceAll(text, "\t", "  ")), "\n")
+	for i := range rows {
+		rows[i] = lines.Escape(rows[i])
 	}
-	fmt.Fprintf(a.console, "beampubsub: %s\n", strings.Join(lines, "\n"))
+	fmt.Fprintf(a.console, "beampubsub: %s\n", strings.Join(rows, "\n"))
 }
 
 func (a *app) printResidue() {

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/demo"
-	"github.com/beampubsub/beampubsub/internal/names"
-	"github.com/beampubsub/beampubsub/internal/progress"
+	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/progress"
+	"github.com/beampubsub/beampubsub/internal/client/names"
 	"github.com/beampubsub/beampubsub/pipelines"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )

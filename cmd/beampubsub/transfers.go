@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/beampubsub/beampubsub/internal/format"
-	"github.com/beampubsub/beampubsub/internal/progress"
-	"github.com/beampubsub/beampubsub/internal/transfer"
+	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/progress"
+	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/transfer"
+	"github.com/beampubsub/beampubsub/internal/message/lines"
 )
 
 func (a *app) publish() *cobra.Command {
@@ -60,7 +60,7 @@ func publishFile(ctx context.Context, publish transfer.Publish, path string) err
 	defer file.Close()
 	publish.Input = file
 	err = publish.Run(ctx)
-	if _, inFile := errors.AsType[*format.LineError](err); inFile {
+	if _, inFile := errors.AsType[*lines.LineError](err); inFile {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return err

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/deadletter"
-	"github.com/beampubsub/beampubsub/internal/testbinary"
+	"github.com/beampubsub/beampubsub/internal/message/deadletter"
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 

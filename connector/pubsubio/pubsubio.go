@@ -18,7 +18,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/connector/source"
-	"github.com/beampubsub/beampubsub/internal/names"
+	"github.com/beampubsub/beampubsub/internal/client/names"
 )
 
 func init() {

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/accumulator"
-	"github.com/beampubsub/beampubsub/internal/deadletter"
-	"github.com/beampubsub/beampubsub/internal/fault"
-	"github.com/beampubsub/beampubsub/internal/limits"
+	"github.com/beampubsub/beampubsub/internal/client/accumulator"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/limits"
+	"github.com/beampubsub/beampubsub/internal/message/deadletter"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 )
 
@@ -30,7 +30,7 @@ func (d *deadLetters) add(ctx context.Context, c *config, f connector.Failure) e
 	}
 	record := deadletter.Encode(f, time.Now())
 	if _, err := limits.Check(c.DeadLetterTopic, &record); err != nil {
-		return fault.Permanent(fmt.Errorf("a message with %d bytes of data is too large for dead-letter topic %s, since its record must fit in %d bytes; "+
+		return errs.Permanent(fmt.Errorf("a message with %d bytes of data is too large for dead-letter topic %s, since its record must fit in %d bytes; "+
 			"it was %s (%.300q): mend that cause, make such messages smaller before the sink, or take them from the Failed output instead",
 			len(f.Message.Data), c.DeadLetterTopic, limits.RequestBytes, f.Reason, f.Detail))
 	}
@@ -56,7 +56,7 @@ func (d *deadLetters) wait(ctx context.Context) (count int, err error) {
 
 func explainDeadLetter(err error) error {
 	if poison, ok := errors.AsType[*accumulator.PoisonError](err); ok {
-		return fault.Permanent(fmt.Errorf("dead-letter topic %s refused a record (%.1000s): use a topic without a schema", poison.Topic, poison.Failure.Detail))
+		return errs.Permanent(fmt.Errorf("dead-letter topic %s refused a record (%.1000s): use a topic without a schema", poison.Topic, poison.Failure.Detail))
 	}
 	if err != nil {
 		return fmt.Errorf("cannot write dead letters: %w", err)

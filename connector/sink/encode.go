@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/coders"
+	"github.com/beampubsub/beampubsub/internal/beam/coders"
 )
 
 // EncodeJSON publishes each element as encoding/json writes it.

@@ -15,9 +15,9 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/sink"
-	"github.com/beampubsub/beampubsub/internal/fault"
-	"github.com/beampubsub/beampubsub/internal/runner"
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
@@ -89,12 +89,12 @@ func observe(ctx context.Context, w beam.Window, at beam.EventTime, element beam
 // start submits the pipeline. Wait returns its short error once its publishers are closed.
 func (j *job) start() (workers *worker.Job, wait func() error) {
 	j.t.Helper()
-	server, err := runner.Prism()
+	server, err := jobservice.Prism()
 	if err != nil {
 		j.t.Fatal(err)
 	}
 	workers = worker.NewJob(j.budget)
-	running, err := server.Submit(workers.Attach(context.WithValue(j.t.Context(), jobKey{}, j)), j.pipeline, runner.Options{})
+	running, err := server.Submit(workers.Attach(context.WithValue(j.t.Context(), jobKey{}, j)), j.pipeline, jobservice.Options{})
 	if err != nil {
 		j.t.Fatal(err)
 	}
@@ -137,7 +137,7 @@ func (j *job) mustFail(permanent bool, parts ...string) {
 	if err == nil {
 		j.t.Fatal("the job succeeded")
 	}
-	if fault.IsPermanent(err) != permanent {
+	if errs.IsPermanent(err) != permanent {
 		j.t.Errorf("permanent is not %v: %v", permanent, err)
 	}
 	for _, part := range parts {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/limits"
-	"github.com/beampubsub/beampubsub/internal/names"
-	"github.com/beampubsub/beampubsub/internal/publisher"
+	"github.com/beampubsub/beampubsub/internal/client/limits"
+	"github.com/beampubsub/beampubsub/internal/client/names"
+	"github.com/beampubsub/beampubsub/internal/client/publisher"
 )
 
 // Option changes how [Write] publishes. One with a wrong value panics.

@@ -4,10 +4,10 @@ import (
 	"context"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/accumulator"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/accumulator"
+	"github.com/beampubsub/beampubsub/internal/client/publisher"
 	"github.com/beampubsub/beampubsub/internal/metrics"
-	"github.com/beampubsub/beampubsub/internal/publisher"
-	"github.com/beampubsub/beampubsub/internal/worker"
 	"github.com/beampubsub/beampubsub/residue"
 )
 

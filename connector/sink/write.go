@@ -13,9 +13,9 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/dial"
-	"github.com/beampubsub/beampubsub/internal/names"
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/dial"
+	"github.com/beampubsub/beampubsub/internal/client/names"
 )
 
 var (

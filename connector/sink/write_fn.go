@@ -13,10 +13,10 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/accumulator"
-	"github.com/beampubsub/beampubsub/internal/fault"
-	"github.com/beampubsub/beampubsub/internal/outlet"
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/emitter"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/accumulator"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 )
 
 // An outcome comes long after its element, so these outputs are outlets.
@@ -26,8 +26,8 @@ type (
 )
 
 func init() {
-	outlet.Register[publishedOutput]()
-	outlet.Register[failedOutput]()
+	emitter.Register[publishedOutput]()
+	emitter.Register[failedOutput]()
 	register.DoFn5x1[context.Context, beam.T, publishedOutput, failedOutput, func([]byte), error](&writeFn{})
 	register.Emitter1[[]byte]()
 }
@@ -46,8 +46,8 @@ type writeFn struct {
 
 	encode func(beam.T) (connector.Message, error)
 	stamps map[string]string
-	probe  outlet.Probe
-	latest *outlet.Place
+	probe  emitter.Probe
+	latest *emitter.Place
 
 	// Of the current bundle.
 	emitsPublished, emitsFailed bool
@@ -126,7 +126,7 @@ func (fn *writeFn) append(ctx context.Context, element beam.T, output publishedO
 	if emits || c.TimestampAttribute != "" {
 		output(&fn.probe)
 	}
-	var at *outlet.Place
+	var at *emitter.Place
 	if emits {
 		at = fn.keep(fn.probe.Current)
 	}
@@ -144,12 +144,12 @@ func (fn *writeFn) append(ctx context.Context, element beam.T, output publishedO
 }
 
 // keep copies p, sharing what it can with the element before.
-func (fn *writeFn) keep(p outlet.Place) *outlet.Place {
+func (fn *writeFn) keep(p emitter.Place) *emitter.Place {
 	switch {
 	case fn.latest == nil || !window.IsEqualList(fn.latest.Windows, p.Windows):
-		fn.latest = &outlet.Place{Windows: slices.Clone(p.Windows), Time: p.Time, Pane: p.Pane}
+		fn.latest = &emitter.Place{Windows: slices.Clone(p.Windows), Time: p.Time, Pane: p.Pane}
 	case fn.latest.Time != p.Time || fn.latest.Pane != p.Pane:
-		fn.latest = &outlet.Place{Windows: fn.latest.Windows, Time: p.Time, Pane: p.Pane}
+		fn.latest = &emitter.Place{Windows: fn.latest.Windows, Time: p.Time, Pane: p.Pane}
 	}
 	return fn.latest
 }
@@ -158,7 +158,7 @@ func (fn *writeFn) keep(p outlet.Place) *outlet.Place {
 // that follow is theirs, and passes as it is.
 func (fn *writeFn) route(ctx context.Context, published publishedOutput, failed failedOutput) error {
 	for _, o := range fn.messages.Take() {
-		out := outlet.Placed{At: o.Tag.(*outlet.Place)}
+		out := emitter.Placed{At: o.Tag.(*emitter.Place)}
 		if o.Reason != "" && fn.Config.DeadLetterTopic != "" {
 			if err := fn.deadLetters.add(ctx, &fn.Config, o.Failure); err != nil {
 				return worker.Fail(err)
@@ -188,7 +188,7 @@ func (fn *writeFn) route(ctx context.Context, published publishedOutput, failed 
 // explain adds the fix to the error of a message that has no place to go.
 func explain(err error) error {
 	if _, ok := errors.AsType[*accumulator.PoisonError](err); ok {
-		return fault.Permanent(fmt.Errorf("%w: give such messages a place with sink.DeadLetterTopic (--dead-letter-topic), sink.DropFailures, or a transform that reads the Failed output", err))
+		return errs.Permanent(fmt.Errorf("%w: give such messages a place with sink.DeadLetterTopic (--dead-letter-topic), sink.DropFailures, or a transform that reads the Failed output", err))
 	}
 	return err
 }

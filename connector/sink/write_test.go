@@ -15,7 +15,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/sink"
-	"github.com/beampubsub/beampubsub/internal/limits"
+	"github.com/beampubsub/beampubsub/internal/client/limits"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 

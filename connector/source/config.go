@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/dedupe"
-	"github.com/beampubsub/beampubsub/internal/dial"
-	"github.com/beampubsub/beampubsub/internal/names"
-	"github.com/beampubsub/beampubsub/internal/subscriber"
-	"github.com/beampubsub/beampubsub/internal/watermark"
+	"github.com/beampubsub/beampubsub/internal/client/dial"
+	"github.com/beampubsub/beampubsub/internal/client/names"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+	"github.com/beampubsub/beampubsub/internal/message/dedupe"
+	"github.com/beampubsub/beampubsub/internal/message/watermark"
 )
 
 // config is a read's options, with their defaults. Its exported fields travel

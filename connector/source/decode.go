@@ -17,11 +17,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/coders"
-	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/beam/coders"
+	"github.com/beampubsub/beampubsub/internal/beam/emitter"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/metrics"
-	"github.com/beampubsub/beampubsub/internal/outlet"
-	"github.com/beampubsub/beampubsub/internal/worker"
 )
 
 // failedOutput is an outlet, so that the DoFn knows whether failures have a place to go.
@@ -30,7 +30,7 @@ type failedOutput func(beam.Y)
 func init() {
 	register.DoFn4x1[context.Context, connector.Message, func(beam.T), failedOutput, error](&decodeFn{})
 	register.Emitter1[beam.T]()
-	outlet.Register[failedOutput]()
+	emitter.Register[failedOutput]()
 }
 
 // DecodeJSON decodes each message's data into a T with encoding/json. Register T
@@ -89,7 +89,7 @@ type decodeFn struct {
 	Type   beam.EncodedType
 
 	decode func(connector.Message) (beam.T, error)
-	probe  outlet.Probe
+	probe  emitter.Probe
 }
 
 func (fn *decodeFn) Setup() {
@@ -124,9 +124,9 @@ func (fn *decodeFn) ProcessElement(ctx context.Context, m connector.Message, emi
 	undecodableCount.Inc(ctx, 1)
 	metrics.ForSource(subscriptionBeingRead(ctx)).Undecodable.Inc()
 	if !fn.probe.IsRead {
-		return worker.Fail(fault.Permanent(fmt.Errorf("message %q is not a valid %v (%.300q): to go on past such messages, give the decode's second output to sink.WriteDeadLetters", m.ID, fn.Type.T, err.Error())))
+		return worker.Fail(errs.Permanent(fmt.Errorf("message %q is not a valid %v (%.300q): to go on past such messages, give the decode's second output to sink.WriteDeadLetters", m.ID, fn.Type.T, err.Error())))
 	}
-	out := outlet.Placed{At: &fn.probe.Current, Element: connector.Failure{Message: m, Reason: connector.Undecodable, Detail: fmt.Sprintf("%v: %v", fn.Type.T, err)}}
+	out := emitter.Placed{At: &fn.probe.Current, Element: connector.Failure{Message: m, Reason: connector.Undecodable, Detail: fmt.Sprintf("%v: %v", fn.Type.T, err)}}
 	failed(&out)
 	return out.Err
 }

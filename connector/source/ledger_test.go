@@ -10,10 +10,10 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/broker"
-	"github.com/beampubsub/beampubsub/internal/dedupe"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+	"github.com/beampubsub/beampubsub/internal/message/dedupe"
 	"github.com/beampubsub/beampubsub/internal/metrics"
-	"github.com/beampubsub/beampubsub/internal/subscriber"
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 )
 
 // withClaim gives test, in fake time, a claim on one message that is not yet in

@@ -11,8 +11,8 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
-	_ "github.com/beampubsub/beampubsub/internal/coders" // Messages travel by their own coder.
-	"github.com/beampubsub/beampubsub/internal/worker"
+	_ "github.com/beampubsub/beampubsub/internal/beam/coders" // Messages travel by their own coder.
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
 func init() {

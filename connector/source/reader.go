@@ -8,13 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/beampubsub/beampubsub/internal/dedupe"
-	"github.com/beampubsub/beampubsub/internal/eventtime"
-	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+	"github.com/beampubsub/beampubsub/internal/message/dedupe"
+	"github.com/beampubsub/beampubsub/internal/message/eventtime"
+	"github.com/beampubsub/beampubsub/internal/message/watermark"
 	"github.com/beampubsub/beampubsub/internal/metrics"
-	"github.com/beampubsub/beampubsub/internal/subscriber"
-	"github.com/beampubsub/beampubsub/internal/watermark"
-	"github.com/beampubsub/beampubsub/internal/worker"
 	"github.com/beampubsub/beampubsub/residue"
 )
 
@@ -51,7 +51,7 @@ type feed struct {
 	deleteOnStop func() bool
 }
 
-var errNoAckAfter = fault.Permanent(errors.New("the receipts of source.ReadWithReceipts were not given to source.AckAfter, so nothing would ever be acked"))
+var errNoAckAfter = errs.Permanent(errors.New("the receipts of source.ReadWithReceipts were not given to source.AckAfter, so nothing would ever be acked"))
 
 func openReader(ctx context.Context, fn *readFn, readerKey string) (*reader, error) {
 	if fn.WithReceipts && fn.Windows.Period == 0 {

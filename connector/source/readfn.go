@@ -12,8 +12,8 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/shape"
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
 func init() {
@@ -42,12 +42,12 @@ func newReadFn(transform, name string, options []Option) *readFn {
 	return &readFn{Key: worker.NewKey(), Config: cfg}
 }
 
-// Describe implements [shape.Source].
-func (fn *readFn) Describe() shape.Read {
-	return shape.Read{Key: fn.Key, Name: fn.Config.Inputs[0].Subscription, WithReceipts: fn.WithReceipts, Windows: fn.Windows.given}
+// Describe implements [ackplan.Source].
+func (fn *readFn) Describe() ackplan.Read {
+	return ackplan.Read{Key: fn.Key, Name: fn.Config.Inputs[0].Subscription, WithReceipts: fn.WithReceipts, Windows: fn.Windows.given}
 }
 
-// Finish implements [shape.Source].
+// Finish implements [ackplan.Source].
 func (fn *readFn) Finish(ctx context.Context) error {
 	var errs []error
 	for _, in := range fn.Config.Inputs {

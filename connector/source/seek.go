@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/dial"
-	"github.com/beampubsub/beampubsub/internal/fault"
-	"github.com/beampubsub/beampubsub/internal/names"
+	"github.com/beampubsub/beampubsub/internal/client/dial"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/names"
 )
 
 // SeekToTime marks the messages of a subscription that were published before t
@@ -50,5 +50,5 @@ func seek(ctx context.Context, c connector.Connection, request *pubsubpb.SeekReq
 	if snapshot := request.GetSnapshot(); snapshot != "" && status.Code(err) == codes.NotFound {
 		missing += " or snapshot " + snapshot
 	}
-	return fmt.Errorf("cannot seek: %w", fault.Explain(err, missing, c))
+	return fmt.Errorf("cannot seek: %w", errs.Explain(err, missing, c))
 }

@@ -16,10 +16,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/dial"
-	"github.com/beampubsub/beampubsub/internal/fault"
+	"github.com/beampubsub/beampubsub/internal/client/dial"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/names"
 	"github.com/beampubsub/beampubsub/internal/metrics"
-	"github.com/beampubsub/beampubsub/internal/names"
 )
 
 // Subscription describes a subscription for [CreateIfMissing]. Only Topic is
@@ -105,7 +105,7 @@ func (in input) deleteTemporary(ctx context.Context, c connector.Connection) err
 	if err == nil || status.Code(err) == codes.NotFound {
 		return nil
 	}
-	return fmt.Errorf("a temporary subscription is left to expire by itself: %w", fault.Explain(err, in.Subscription, c))
+	return fmt.Errorf("a temporary subscription is left to expire by itself: %w", errs.Explain(err, in.Subscription, c))
 }
 
 // administer makes one call on a connection of its own, and repeats it for a
@@ -121,7 +121,7 @@ func administer(ctx context.Context, c connector.Connection, subscription string
 	backoff, giveUp := gax.Backoff{Initial: 100 * time.Millisecond, Max: time.Second}, time.Now().Add(5*time.Second)
 	for {
 		err := call(ctx, pubsubpb.NewSubscriberClient(conn))
-		if err == nil || !fault.Retryable(err) || time.Now().After(giveUp) || gax.Sleep(ctx, backoff.Pause()) != nil {
+		if err == nil || !errs.Retryable(err) || time.Now().After(giveUp) || gax.Sleep(ctx, backoff.Pause()) != nil {
 			return err
 		}
 	}

@@ -16,8 +16,8 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/source"
-	"github.com/beampubsub/beampubsub/internal/dial"
-	"github.com/beampubsub/beampubsub/internal/shape"
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/client/dial"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
@@ -44,7 +44,7 @@ func TestATopicIsReadThroughASubscriptionThatOutlivesRestartsButNotTheJob(t *tes
 	j.Publish("orders", pubsubtest.Text("before")...)
 	j.hook = failOnce("during")
 	j.record(source.Read(j.scope, j.Topic("orders"), source.Connect(j.Connection())))
-	graph, _ := shape.Of(j.pipeline)
+	graph, _ := ackplan.Of(j.pipeline)
 	name := graph.Sources()[0].Describe().Name
 	stop := j.start()
 	if ttl := j.awaitSubscription(name).GetExpirationPolicy().GetTtl().AsDuration(); ttl != 24*time.Hour {

@@ -11,9 +11,9 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/fault"
-	"github.com/beampubsub/beampubsub/internal/subscriber"
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 )
 
 const (
@@ -158,7 +158,7 @@ func (t *turn) take(f *feed) error {
 	unclaimed := t.claim(f, notDue)
 	unclaimed.leases = append(unclaimed.leases, batch.Lease)
 	if t.fn.WithReceipts && f.Ordered() {
-		return fault.Permanent(fmt.Errorf("subscription %s is ordered, and withholds a key's messages until the last are acked, so acks cannot wait for a window: read through a subscription without ordering", f.input.Subscription))
+		return errs.Permanent(fmt.Errorf("subscription %s is ordered, and withholds a key's messages until the last are acked, so acks cannot wait for a window: read through a subscription without ordering", f.input.Subscription))
 	}
 	t.bundle.Subscription = f.input.Subscription
 	n, dues, err := t.emitBatch(f, batch.Messages)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/connector/source"
-	"github.com/beampubsub/beampubsub/internal/runner"
+	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
@@ -28,7 +28,7 @@ func TestARelayRunsWithOneWarningAndNoErrors(t *testing.T) {
 	defer log.Close()
 	slog.SetDefault(slog.New(slog.NewTextHandler(log, nil)))
 	// Ours, since the one that Beam would start listens on every interface.
-	prism, err := runner.Prism()
+	prism, err := jobservice.Prism()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/testbinary"
-	"github.com/beampubsub/beampubsub/internal/worker"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 

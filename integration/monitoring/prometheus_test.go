@@ -14,7 +14,7 @@ import (
 
 	"github.com/prometheus/common/model"
 
-	"github.com/beampubsub/beampubsub/internal/testbinary"
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 )
 
 const scrapeInterval = 250 * time.Millisecond

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/beampubsub/beampubsub/internal/testbinary"
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 

@@ -1,0 +1,90 @@
+// Package transfer moves messages where a Beam job would only be in the way:
+// from a file to a topic, from a subscription to an output, and from dead
+// letters back to their topics. It stops, restarts and counts residue by the
+// same rules as a pipeline.
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/publisher"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+	"github.com/beampubsub/beampubsub/internal/lifecycle"
+	"github.com/beampubsub/beampubsub/residue"
+	"github.com/beampubsub/beampubsub/shutdown"
+)
+
+// Policy says how a transfer stops and restarts, as the options of pipelines.Run do.
+type Policy struct {
+	ShutdownTimeout time.Duration
+	Restarts        int
+}
+
+// attempt is one try at a transfer, and the clients that it has opened.
+type attempt struct {
+	// stopping ends when no new work is to be taken, and working when what is
+	// in flight has had its share of the budget.
+	stopping, working context.Context
+	progressed        bool
+
+	publishers, subscribers []*shutdown.Closer
+}
+
+// run makes attempts until one ends for good, and closes the clients of each.
+func (p Policy) run(ctx context.Context, try func(*attempt) error) error {
+	stop := worker.NewJob(p.ShutdownTimeout)
+	working, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	defer context.AfterFunc(ctx, func() {
+		at, _ := stop.Drain()
+		time.AfterFunc(time.Until(at), giveUp)
+	})()
+
+	return lifecycle.Loop(ctx, p.Restarts, func() lifecycle.Outcome {
+		a := &attempt{stopping: ctx, working: working}
+		failure := try(a)
+		if errors.Is(failure, context.Canceled) {
+			failure = fmt.Errorf("what was in flight was not published within the shutdown timeout of %v", p.ShutdownTimeout)
+		}
+		deadline := time.Now().Add(p.ShutdownTimeout)
+		if ctx.Err() != nil {
+			_, deadline = stop.Drain()
+		}
+		err := errors.Join(failure, a.close(deadline, p.ShutdownTimeout/5))
+		return lifecycle.Outcome{Err: err, Failed: failure != nil, Progressed: a.progressed}
+	})
+}
+
+func (a *attempt) close(deadline time.Time, subscribersShare time.Duration) error {
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
+	defer cancel()
+	return worker.Overruns(shutdown.InOrder(ctx, subscribersShare, a.publishers, a.subscribers))
+}
+
+// openPublisher fails if the topic is missing, even when there is nothing to publish.
+func (a *attempt) openPublisher(config publisher.Config) (*publisher.Publisher, error) {
+	p, err := publisher.Open(config)
+	if err != nil {
+		return nil, err
+	}
+	a.publishers = append(a.publishers, worker.NewCloser(p, residue.Publisher, config.Resource()))
+	if config.Topic != "" {
+		if err := p.Check(a.stopping); err != nil && a.stopping.Err() == nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+func (a *attempt) openSubscriber(config subscriber.Config) (*subscriber.Subscriber, error) {
+	s, err := subscriber.Open(config)
+	if err != nil {
+		return nil, err
+	}
+	a.subscribers = append(a.subscribers, worker.NewCloser(s, residue.Subscriber, config.Subscription))
+	return s, nil
+}

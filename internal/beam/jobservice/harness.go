@@ -1,0 +1,127 @@
+package jobservice
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/container/tools"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/harness"
+	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/util/grpcx"
+	"google.golang.org/grpc"
+
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+)
+
+// A tap watches the streams of one of our workers, in whose context it rides.
+type tap struct {
+	stop context.CancelFunc  // ends the worker
+	sent func(bundle string) // notes that a bundle gave the runner something to keep
+}
+
+type tapKey struct{}
+
+// runHarness runs one worker until ctx ends or the runner lets go of it, and calls stop then.
+func runHarness(ctx context.Context, stop context.CancelFunc, req *fnpb.StartWorkerRequest) error {
+	defer stop()
+	ctx, sent := worker.WatchOutput(ctx)
+	ctx = grpcx.WriteWorkerID(context.WithValue(ctx, tapKey{}, tap{stop, sent}), req.GetWorkerId())
+
+	var opts harness.Options
+	if endpoint := req.GetProvisionEndpoint().GetUrl(); endpoint != "" {
+		// Without an answer the worker goes on, with one reader and no optional features.
+		info, _ := tools.ProvisionInfo(ctx, endpoint)
+		opts.RunnerCapabilities = info.GetRunnerCapabilities()
+		parallelism := info.GetPipelineOptions().GetFields()["beam:option:parallelism:v1"]
+		ctx = worker.WithParallelism(ctx, int(parallelism.GetNumberValue()))
+	}
+	return harness.MainWithOptions(ctx, req.GetLoggingEndpoint().GetUrl(), req.GetControlEndpoint().GetUrl(), opts)
+}
+
+// The dialer is the one place where Beam lets us at a harness's streams. Workers that are not
+// ours dial as before.
+func init() {
+	dial := grpcx.Dial
+	grpcx.Dial = func(ctx context.Context, endpoint string, timeout time.Duration) (*grpc.ClientConn, error) {
+		t, ours := ctx.Value(tapKey{}).(tap)
+		if !ours {
+			return dial(ctx, endpoint, timeout)
+		}
+		conn, err := connect(endpoint, grpc.WithStreamInterceptor(t.intercept))
+		if err == nil {
+			// A bundle that never returns must not keep the worker's connections open.
+			context.AfterFunc(ctx, func() { _ = conn.Close() })
+		}
+		return conn, err
+	}
+}
+
+func (t tap) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	stream, err := open(ctx, desc, conn, method, opts...)
+	switch {
+	case err != nil:
+		return nil, err
+	case strings.HasSuffix(method, ".BeamFnControl/Control"):
+		return &controlStream{ClientStream: stream, stop: t.stop}, nil
+	default:
+		return outputStream{stream, t.sent}, nil
+	}
+}
+
+// An outputStream notes which bundles send elements or timers, or use state.
+type outputStream struct {
+	grpc.ClientStream
+	sent func(bundle string)
+}
+
+func (s outputStream) SendMsg(m any) error {
+	switch m := m.(type) {
+	case *fnpb.Elements:
+		for _, data := range m.GetData() {
+			if len(data.GetData()) > 0 {
+				s.sent(data.GetInstructionId())
+			}
+		}
+		for _, timers := range m.GetTimers() {
+			if len(timers.GetTimers()) > 0 {
+				s.sent(timers.GetInstructionId())
+			}
+		}
+	case *fnpb.StateRequest:
+		if m.GetGet() == nil {
+			s.sent(m.GetInstructionId())
+		}
+	}
+	return s.ClientStream.SendMsg(m)
+}
+
+// A controlStream hides its end from the harness until every instruction has been answered.
+// On seeing the end, the harness closes the channel that running bundles answer on, and one
+// that ends at that moment, as a cancelled bundle does, would crash the process.
+type controlStream struct {
+	grpc.ClientStream
+	stop       context.CancelFunc
+	unanswered sync.WaitGroup
+}
+
+func (s *controlStream) RecvMsg(m any) error {
+	err := s.ClientStream.RecvMsg(m)
+	if err == nil {
+		s.unanswered.Add(1)
+		return nil
+	}
+	s.stop()
+	s.unanswered.Wait()
+	return err
+}
+
+func (s *controlStream) SendMsg(m any) error {
+	defer s.unanswered.Done()
+	if response, ok := m.(*fnpb.InstructionResponse); ok {
+		// An error that quotes binary data would not encode, and its text would be lost.
+		response.Error = strings.ToValidUTF8(response.Error, "\uFFFD")
+	}
+	return s.ClientStream.SendMsg(m)
+}

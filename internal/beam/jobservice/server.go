@@ -1,0 +1,76 @@
+// Package jobservice submits pipelines to a Beam job server, the embedded Prism or a remote one,
+// and serves the worker pool that executes them.
+//
+// It stands in for Beam's own submission, which keeps its settings in global flags, cannot
+// pass a runner's options, cannot cancel, and leaves a temporary file behind for each job.
+package jobservice
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net"
+	"time"
+
+	jobpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/jobmanagement_v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+)
+
+// dialTimeout leaves a command time to report a silent job server within 10 s.
+const dialTimeout = 8 * time.Second
+
+// A Server is a Beam job server. It is safe for concurrent use.
+type Server struct {
+	endpoint string
+	jobs     jobpb.JobServiceClient
+	conn     *grpc.ClientConn // nil for Prism, which lives as long as the process
+}
+
+// Dial connects to the job server at endpoint, a host and port, and checks that it answers.
+func Dial(ctx context.Context, endpoint string) (*Server, error) {
+	if _, _, err := net.SplitHostPort(endpoint); err != nil {
+		return nil, fmt.Errorf("job endpoint %q is not HOST:PORT", endpoint)
+	}
+	conn, err := connect(endpoint)
+	if err != nil {
+		return nil, fmt.Errorf("job endpoint %q: %w", endpoint, err)
+	}
+	s := &Server{endpoint: endpoint, jobs: jobpb.NewJobServiceClient(conn), conn: conn}
+
+	probe, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	if _, err = s.jobs.GetJobs(probe, &jobpb.GetJobsRequest{}); err == nil {
+		return s, nil
+	}
+	s.Close()
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	cause := status.Convert(err).Message()
+	if status.Code(err) == codes.DeadlineExceeded {
+		cause = "silent for " + dialTimeout.String()
+	}
+	return nil, fmt.Errorf("no Beam job server answers at %q (%s): start one, or correct the job endpoint; "+
+		"it is the job server's port, not Flink's REST port", endpoint, cause)
+}
+
+// Close lets go of the connection. Jobs go on running, but can no longer be watched.
+func (s *Server) Close() {
+	if s.conn != nil {
+		_ = s.conn.Close() // fails only when already closed
+	}
+}
+
+// connect makes a connection as Beam's portability services expect it: plain text, with
+// messages of any size.
+func connect(endpoint string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+endpoint, append(opts,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))...)
+}
+
+// Endpoint returns the job server's host and port.
+func (s *Server) Endpoint() string { return s.endpoint }

@@ -1,0 +1,137 @@
+package worker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"strings"
+	"sync"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/residue"
+	"github.com/beampubsub/beampubsub/shutdown"
+)
+
+// Client is a publisher or subscriber that lives as long as its worker.
+type Client interface {
+	// Close finishes outstanding work. It returns only failures that no
+	// bundle has received, or the error of ctx.
+	Close(ctx context.Context) error
+	// Release frees the client by force, after Close has ended or overrun.
+	Release()
+}
+
+// worker is one run of the SDK harness: one attempt of a job in this process.
+type worker struct {
+	job     *Job
+	bundles bundles
+
+	draining chan struct{}
+	drain    func()
+
+	shared    sync.Map
+	closeOnce sync.Once
+
+	mu          sync.Mutex
+	closing     bool
+	clients     map[string]func() (Client, error)
+	publishers  []*shutdown.Closer
+	subscribers []*shutdown.Closer
+}
+
+var (
+	errEnded     = errors.New("the worker is stopping")
+	errNoHarness = errs.Permanent(errors.New("beampubsub needs a portable runner, such as Prism or Flink: the direct runner cannot tell when a message is safe to acknowledge"))
+)
+
+// NewKey returns a key for [Open] that no other transform has. Make it when the
+// pipeline is built, so that every copy of a DoFn shares it.
+func NewKey() string { return rand.Text() }
+
+// Open returns the one client that the worker has for key, and calls open to
+// make it the first time. When the worker ends the client is closed within the
+// stop's budget, and what that leaves is counted as owner's.
+//
+// ctx must be that of a bundle, into whose Beam metrics the residue is mirrored.
+func Open[T Client](ctx context.Context, key string, owner residue.Owner, resource string, open func() (T, error)) (T, error) {
+	var none T
+	b := BundleOf(ctx)
+	if b == nil {
+		return none, errNoHarness
+	}
+	mirrorResidue(ctx)
+	w := b.worker
+	w.mu.Lock()
+	get, ok := w.clients[key]
+	if !ok {
+		get = sync.OnceValues(func() (Client, error) {
+			client, err := open()
+			if err != nil {
+				return nil, err
+			}
+			return client, w.adopt(client, owner, resource)
+		})
+		w.clients[key] = get
+	}
+	closing := w.closing
+	w.mu.Unlock()
+	if closing {
+		return none, errEnded
+	}
+	client, err := get()
+	if err != nil {
+		return none, err
+	}
+	return client.(T), nil
+}
+
+func (w *worker) adopt(client Client, owner residue.Owner, resource string) error {
+	closer := NewCloser(client, owner, resource)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.closing:
+		go client.Release()
+		return errEnded
+	case owner == residue.Subscriber:
+		w.subscribers = append(w.subscribers, closer)
+	default:
+		w.publishers = append(w.publishers, closer)
+	}
+	return nil
+}
+
+// NewCloser returns the bounded close of client, counted as owner's.
+func NewCloser(client Client, owner residue.Owner, resource string) *shutdown.Closer {
+	return owner.Watch(resource, &shutdown.Closer{
+		Name:     "the " + strings.ReplaceAll(string(owner), "_", " ") + " of " + resource,
+		Graceful: client.Close,
+		Release:  client.Release,
+	})
+}
+
+// close returns when the worker's clients are closed or abandoned, even if
+// another goroutine began that.
+func (w *worker) close() {
+	w.closeOnce.Do(func() {
+		w.mu.Lock()
+		w.closing = true
+		w.mu.Unlock()
+		ctx, cancel := context.WithDeadline(context.Background(), w.job.closeDeadline())
+		defer cancel()
+		w.job.forget(w, shutdown.InOrder(ctx, w.job.subscribersShare(), w.publishers, w.subscribers))
+	})
+}
+
+// mirrorResidue serves runners whose workers cannot be scraped. The mirrors are
+// gauges, since they hold the process's totals and not a bundle's share.
+func mirrorResidue(ctx context.Context) {
+	for _, count := range residue.Snapshot() {
+		if count.Value > 0 {
+			name := strings.TrimSuffix(strings.TrimPrefix(count.Metric(), "beampubsub_"), "_total")
+			beam.NewGauge("beampubsub", name).Set(ctx, int64(count.Value))
+		}
+	}
+}

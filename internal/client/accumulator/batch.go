@@ -1,0 +1,170 @@
+package accumulator
+
+import (
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/client/limits"
+)
+
+// batch is one bundle's messages for one request.
+type batch struct {
+	lane   *lane
+	bundle *Bundle
+
+	// Once sealed, these do not change until the batch is finished.
+	wire    wire
+	entries []entry
+	pooled  *[]entry // The array behind entries.
+	bytes   int      // Of the request.
+	sealed  bool
+
+	began    time.Time // When the append of its oldest message was called.
+	alarm    *time.Timer
+	backoff  *time.Timer
+	stalled  bool
+	retries  int
+	timeouts int
+	cause    error // Of the latest retry.
+	finished bool
+}
+
+// entry is what a batch knows of a message beyond its bytes on the wire.
+type entry struct {
+	position uint64 // Among the messages of its topic.
+	cost     int
+	tag      any
+
+	id                     string
+	publishTime, eventTime time.Time
+	deliveryAttempt        int
+}
+
+func (a *Accumulator) newBatch(l *lane, bundle *Bundle, began time.Time) *batch {
+	b := &batch{lane: l, bundle: bundle, began: began, bytes: limits.FieldSize(len(l.key.topic))}
+	b.alarm = time.AfterFunc(a.untilAlarm(b), func() { a.ring(b) })
+	a.batches++
+	bundle.batches++
+	return b
+}
+
+func (b *batch) first() uint64 { return b.entries[0].position }
+
+func (b *batch) append(m *connector.Message, size int, e entry) {
+	b.wire.appendMessage(m, size)
+	b.appendEntries(e)
+	b.bytes += limits.FieldSize(size)
+}
+
+func (b *batch) appendEntries(entries ...entry) {
+	if n := len(b.entries) + len(entries); n > cap(b.entries) {
+		larger := entryPool.Get(n)
+		kept := copy(*larger, b.entries)
+		b.releaseEntries()
+		b.entries, b.pooled = (*larger)[:kept], larger
+	}
+	b.entries = append(b.entries, entries...)
+}
+
+func (b *batch) releaseEntries() {
+	if b.pooled != nil {
+		clear(b.entries)
+		entryPool.Put(b.pooled)
+	}
+	b.entries, b.pooled = nil, nil
+}
+
+// outcomes returns the batch's messages as they were appended, stamps included.
+func (b *batch) outcomes() []Outcome {
+	outcomes := make([]Outcome, 0, len(b.entries))
+	for field := range b.wire.fields() {
+		e, m := b.entries[len(outcomes)], decodeField(field)
+		m.Topic, m.ID, m.DeliveryAttempt = b.lane.key.topic, e.id, e.deliveryAttempt
+		m.PublishTime, m.EventTime = e.publishTime, e.eventTime
+		outcomes = append(outcomes, Outcome{connector.Failure{Message: m}, e.tag})
+	}
+	return outcomes
+}
+
+// split replaces a batch by its halves, which keep its deadline and its share of the budget.
+func (a *Accumulator) split(b *batch) {
+	b.lane.topic.metrics.Splits.Inc()
+	fields, middle := slices.Collect(b.wire.fields()), len(b.entries)/2
+	for _, span := range [][2]int{{0, middle}, {middle, len(fields)}} {
+		half := a.newBatch(b.lane, b.bundle, b.began)
+		half.sealed = true
+		half.appendEntries(b.entries[span[0]:span[1]]...)
+		for _, field := range fields[span[0]:span[1]] {
+			half.wire.appendField(field)
+			half.bytes += len(field)
+		}
+		b.lane.enqueue(half)
+	}
+	b.releaseEntries()
+	a.finish(b)
+}
+
+// finish releases a batch that no call is sending and no lane has queued.
+func (a *Accumulator) finish(b *batch) {
+	b.finished = true
+	b.alarm.Stop()
+	if b.backoff != nil {
+		b.backoff.Stop()
+	}
+	cost := 0
+	for i := range b.entries {
+		cost += b.entries[i].cost
+	}
+	b.wire.release()
+	b.releaseEntries()
+	a.returnToBudget(cost)
+
+	if b.bundle.batches--; b.bundle.batches == 0 {
+		b.bundle.signal()
+		b.bundle.retireIfDone()
+	}
+	if a.batches--; a.batches == 0 && a.closed {
+		close(a.emptied)
+	}
+}
+
+// untilAlarm is the time to the warning, a quarter of the way to the deadline,
+// and after that to the deadline.
+func (a *Accumulator) untilAlarm(b *batch) time.Duration {
+	if b.stalled {
+		return time.Until(b.began.Add(a.config.DeliveryTimeout))
+	}
+	return time.Until(b.began.Add(a.config.DeliveryTimeout / 4))
+}
+
+func (a *Accumulator) ring(b *batch) {
+	if waited, warn := a.stallOrExpire(b); warn {
+		slog.Warn("publishing has stalled, and fails if it lasts until the delivery timeout",
+			"topic", b.lane.key.topic, "waited", waited.Round(time.Millisecond), "timeout", a.config.DeliveryTimeout)
+	}
+}
+
+// stallOrExpire asks for a warning at most once a delivery timeout.
+func (a *Accumulator) stallOrExpire(b *batch) (waited time.Duration, warn bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if b.finished || b.bundle.abandoned() {
+		return 0, false
+	}
+	waited = time.Since(b.began)
+	if waited >= a.config.DeliveryTimeout {
+		// If a call is sending b, this only cancels it.
+		b.lane.topic.metrics.ExpiredBatches.Inc()
+		a.abandon(b.bundle, a.config.Expired(b.lane.key.topic, b.cause))
+		a.dispatch()
+		return 0, false
+	}
+	b.stalled = true
+	b.alarm.Reset(a.untilAlarm(b))
+	if warn = time.Since(a.warnedAt) >= a.config.DeliveryTimeout; warn {
+		a.warnedAt = time.Now()
+	}
+	return waited, warn
+}

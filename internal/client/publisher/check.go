@@ -1,0 +1,103 @@
+package publisher
+
+import (
+	"context"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/beampubsub/beampubsub/internal/client/dial"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+)
+
+const (
+	// contactTimeout is how long an endpoint has for its first answer: enough
+	// for an emulator to start, and short enough to show a wrong address at once.
+	contactTimeout = 6 * time.Second
+	contactPause   = 100 * time.Millisecond
+
+	// lookUpTimeout leaves a new connection time for TLS and a token.
+	lookUpTimeout = 4 * time.Second
+)
+
+// Check returns an error if the publisher's topic does not exist, or if its
+// endpoint has never answered and does not now. Anything else, such as an
+// outage, is for a publish to deal with.
+func (p *Publisher) Check(ctx context.Context) error {
+	topic := p.config.Topic
+	if err := p.contact(ctx, topic); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+	defer cancel()
+	if err := p.Missing(ctx, topic); err == nil || !p.config.CreateTopics {
+		return err
+	}
+	if err := p.create(ctx, topic); errs.IsPermanent(err) {
+		return err
+	}
+	return nil
+}
+
+// Missing returns an error only if the service says that topic does not exist.
+func (p *Publisher) Missing(ctx context.Context, topic string) error {
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+	defer cancel()
+	if err := p.lookUp(ctx, topic); status.Code(err) == codes.NotFound {
+		return errs.Explain(err, topic, p.config.Connection)
+	}
+	return nil
+}
+
+// contact returns nil once the endpoint has answered anyone in this process.
+// It asks with a small call, so that a large request on a slow link is not
+// taken for a wrong address.
+func (p *Publisher) contact(ctx context.Context, topic string) error {
+	select {
+	case p.contacting <- struct{}{}:
+		defer func() { <-p.contacting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if p.contactBy.IsZero() {
+		p.contactBy = time.Now().Add(contactTimeout)
+	}
+	patient, cancel := context.WithDeadline(ctx, p.contactBy)
+	defer cancel()
+
+	var cause error
+	for !p.health.everAnswered() {
+		switch {
+		case !time.Now().Before(p.contactBy):
+			return errs.NeverAnswered(cause, topic, p.config.Connection)
+		case ctx.Err() != nil:
+			return ctx.Err()
+		}
+		mark := p.health.begin()
+		err := p.lookUp(patient, topic)
+		p.health.end(mark, err)
+		if status.Code(err) == codes.Unauthenticated {
+			return errs.Permanent(errs.Explain(err, topic, p.config.Connection))
+		}
+		if isAnswer(err) {
+			return nil
+		}
+		if cause == nil || status.Code(err) != codes.DeadlineExceeded {
+			cause = err
+		}
+		select {
+		case <-time.After(contactPause):
+		case <-patient.Done():
+		}
+	}
+	return nil
+}
+
+// lookUp may be denied, since a publisher's role does not cover it. That is an
+// answer all the same.
+func (p *Publisher) lookUp(ctx context.Context, topic string) error {
+	_, err := pubsubpb.NewPublisherClient(p.conn).GetTopic(dial.Routed(ctx, "topic", topic), &pubsubpb.GetTopicRequest{Topic: topic})
+	return err
+}

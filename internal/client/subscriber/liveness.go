@@ -1,0 +1,143 @@
+package subscriber
+
+import (
+	"context"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+)
+
+// A silent network looks just like an empty subscription, so a quiet stream is
+// probed, and only an answer counts as quiet.
+const (
+	// probeAfter is far shorter than the 30 s of Google's client, since an idle
+	// watermark moves only as often as quiet is confirmed.
+	probeAfter = 750 * time.Millisecond
+	// pingAtLeastEvery covers a stream that is never quiet, or too full to read.
+	// The service closes one on which the client sends nothing, and acks do not go there.
+	pingAtLeastEvery = 30 * time.Second
+	// settleIn is how long a new stream is given to deliver a backlog, and to
+	// show that it will last.
+	settleIn = time.Second
+	// A probe that is unanswered for this long is an outage, and then a reason to reconnect.
+	downAfter, redialAfter = 3 * time.Second, 15 * time.Second
+	// firstAnswerWithin leaves time to report a wrong address in 10 s.
+	firstAnswerWithin = 7 * time.Second
+	// halfCloseWithin is how long a half-closed stream may be silent before it is cut.
+	halfCloseWithin = 750 * time.Millisecond
+)
+
+var errSilent = status.Error(codes.Unavailable, "the service has stopped answering")
+
+// watch runs at each tick, with the subscriber's lock held.
+func (p *pull) watch(now time.Time) {
+	s := p.s
+	if s.pull == p {
+		if s.hindered() {
+			s.quietSince = now
+		}
+		if first := p.slots[0]; now.Sub(p.started) >= firstAnswerWithin && !first.link.EverAnswered() {
+			s.failLocked(errs.NeverAnswered(first.cause, s.config.Subscription, s.config.Connection))
+		}
+	}
+	for _, sl := range p.slots {
+		signal(sl.room) // Acks that have gone out make room too.
+		if sl.stream != nil {
+			sl.stream.watch(now)
+		}
+	}
+}
+
+func (st *stream) watch(now time.Time) {
+	s := st.slot.s
+	if now.Sub(st.pinged) >= pingAtLeastEvery {
+		st.sendPing(now)
+	}
+	switch unanswered := now.Sub(st.probed); {
+	case st.gated || st.cause != nil:
+	case !st.retired.IsZero():
+		if now.Sub(st.retired) >= halfCloseWithin && now.Sub(st.heard) >= halfCloseWithin {
+			st.cancel()
+		}
+	case st.probed.IsZero():
+		if now.Sub(st.heard) >= probeAfter {
+			st.probe(now)
+		}
+	case unanswered >= redialAfter:
+		st.cause = errSilent
+		go func() {
+			s.conn.Redial()
+			st.cancel()
+		}()
+	case unanswered >= downAfter:
+		s.quietSince = now
+		st.slot.link.Down(errSilent)
+	}
+}
+
+func (st *stream) sendPing(now time.Time) {
+	st.pinged = now
+	signal(st.ping)
+}
+
+func (st *stream) probe(now time.Time) {
+	st.probed = now
+	st.sendPing(now)
+	if !st.slot.s.answersPings {
+		go st.probeByCall()
+	}
+}
+
+// probeByCall serves Google's emulator, which answers no ping. An extension of
+// no leases needs no more than the subscriber role and changes nothing, and its
+// refusal is an answer.
+func (st *stream) probeByCall() {
+	s := st.slot.s
+	for {
+		ctx, cancel := context.WithTimeout(st.ctx, redialAfter)
+		_, err := s.client.ModifyAckDeadline(ctx, &pubsubpb.ModifyAckDeadlineRequest{Subscription: s.config.Subscription})
+		cancel()
+		s.mu.Lock()
+		pending := !s.answersPings && !st.probed.IsZero() && st.ctx.Err() == nil
+		if pending && !mayPass(err) {
+			st.hear(time.Now())
+		}
+		s.mu.Unlock()
+		if !pending || !mayPass(err) || !pause(st.ctx, probeAfter) {
+			return
+		}
+	}
+}
+
+// hear records a sign of life.
+func (st *stream) hear(now time.Time) {
+	sl := st.slot
+	if st.probed.Sub(st.opened) >= settleIn {
+		sl.confirmed = st.probed
+		signal(sl.s.config.Wake)
+	}
+	st.heard, st.probed, st.answered = now, time.Time{}, true
+	// After a run of failures, one answer does not yet end the outage.
+	if sl.failures <= 1 || now.Sub(st.opened) >= settleIn || !sl.link.EverAnswered() {
+		sl.link.Up()
+	}
+}
+
+// unwatched reports whether no stream is being probed, so that only a call can
+// notice a silent connection.
+func (s *Subscriber) unwatched() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pull != nil {
+		for _, sl := range s.pull.slots {
+			if sl.stream != nil && !sl.stream.gated {
+				return false
+			}
+		}
+	}
+	return true
+}

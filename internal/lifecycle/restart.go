@@ -1,0 +1,56 @@
+// Package lifecycle runs a job again after a failure that may pass.
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/googleapis/gax-go/v2"
+
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/metrics"
+)
+
+// Outcome is how one attempt ended.
+type Outcome struct {
+	Err error
+	// Failed tells a job that failed from one that ended but left Err in closing.
+	Failed bool
+	// Progressed resets the count of restarts and the backoff.
+	Progressed bool
+}
+
+// Loop makes attempts until one does not fail, fails for good, or uses up limit
+// restarts in a row (-1 for none), or until ctx ends. It returns the last error.
+func Loop(ctx context.Context, limit int, attempt func() Outcome) error {
+	defer metrics.BeginRun()()
+	initial := gax.Backoff{Initial: 200 * time.Millisecond, Max: 30 * time.Second}
+	for restarts, backoff := 0, initial; ; restarts++ {
+		o := attempt()
+		if o.Progressed {
+			restarts, backoff = 0, initial
+		}
+		switch {
+		case !o.Failed, errs.IsPermanent(o.Err), ctx.Err() != nil:
+			return o.Err
+		case restarts == limit:
+			return GaveUp(restarts, o.Err)
+		}
+		wait := backoff.Pause()
+		slog.Warn("the job failed, and will be restarted", "in", wait.Round(time.Millisecond), "error", o.Err.Error())
+		if gax.Sleep(ctx, wait) != nil {
+			return o.Err // Stopped while it was down, which is no clean stop.
+		}
+		metrics.Restarts.Inc()
+	}
+}
+
+// GaveUp adds to err how many restarts were tried.
+func GaveUp(restarts int, err error) error {
+	if restarts == 0 {
+		return err
+	}
+	return fmt.Errorf("gave up after %d restarts in a row: %w", restarts, err)
+}

@@ -1,0 +1,152 @@
+package lines
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/beampubsub/beampubsub/connector"
+)
+
+const asItIs = "to publish each line as it is, use --format lines"
+
+// parseJSON reads one record. It walks the tokens because json.Unmarshal would
+// let a repeated or misspelt field lose data without a word.
+func parseJSON(line []byte) (m connector.Message, err error) {
+	if !utf8.Valid(line) {
+		return m, errors.New("the line is not UTF-8: save the file as UTF-8")
+	}
+	p := parser{json.NewDecoder(bytes.NewReader(line)), line}
+	switch first := bytes.TrimLeft(line, " \t\r"); {
+	case bytes.HasPrefix(first, []byte("[")):
+		return m, errors.New("want one JSON object a line, not an array: jq -c '.[]' converts one")
+	case !bytes.HasPrefix(first, []byte("{")):
+		return m, errors.New(`want a JSON object such as {"text":"hello"}; ` + asItIs)
+	}
+
+	hasPayload := false
+	err = p.object("the record", func(field string) (err error) {
+		switch field {
+		case "data", "text":
+			payload, err := p.text(field)
+			if err != nil || payload == "" {
+				return err
+			}
+			if hasPayload {
+				return errors.New(`give "data" or "text", not both`)
+			}
+			hasPayload = true
+			m.Data, err = decodePayload(field, payload)
+			return err
+		case "attributes":
+			m.Attributes, err = p.attributes()
+		case "orderingKey", "ordering_key":
+			m.OrderingKey, err = p.text(field)
+		case "messageId", "message_id", "publishTime", "publish_time", "eventTime", "deliveryAttempt":
+			err = p.Decode(new(json.RawMessage)) // The service sets these.
+		default:
+			err = fmt.Errorf("unknown field %.60q: want data or text, attributes and orderingKey; %s", field, asItIs)
+		}
+		return err
+	})
+
+	var syntax *json.SyntaxError
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return m, errors.New("the JSON object does not end on this line: it is cut short, or indented (jq -c . undoes that)")
+	case errors.As(err, &syntax):
+		return m, fmt.Errorf("bad JSON: %w", err)
+	case err != nil:
+		return m, err
+	case len(bytes.Trim(line[p.InputOffset():], " \t\r")) > 0:
+		return m, errors.New("text follows the JSON object: want one object a line, with no comma after it")
+	}
+	return m, nil
+}
+
+func decodePayload(field, payload string) ([]byte, error) {
+	if field == "text" {
+		return []byte(payload), nil
+	}
+	// Protobuf's JSON allows either alphabet, with or without padding.
+	encoding := base64.StdEncoding
+	if strings.ContainsAny(payload, "-_") {
+		encoding = base64.URLEncoding
+	}
+	if !strings.Contains(payload, "=") {
+		encoding = encoding.WithPadding(base64.NoPadding)
+	}
+	data, err := encoding.Strict().DecodeString(payload)
+	if err != nil {
+		return nil, errors.New(`"data" is not base64: put plain text in "text"`)
+	}
+	return data, nil
+}
+
+type parser struct {
+	*json.Decoder
+	line []byte
+}
+
+// object calls member with each key of the next value; member reads the key's value.
+func (p parser) object(what string, member func(key string) error) error {
+	switch open, err := p.Token(); {
+	case err != nil || open == nil:
+		return err
+	case open != json.Delim('{'):
+		return fmt.Errorf("%s must be a JSON object", what)
+	}
+	seen := map[string]bool{}
+	for p.More() {
+		key, err := p.text("a key")
+		if err != nil {
+			return err
+		}
+		if seen[key] {
+			return fmt.Errorf("%.60q comes twice in %s", key, what)
+		}
+		seen[key] = true
+		if err := member(key); err != nil {
+			return err
+		}
+	}
+	_, err := p.Token()
+	return err
+}
+
+func (p parser) attributes() (attributes map[string]string, err error) {
+	err = p.object(`"attributes"`, func(key string) (err error) {
+		if attributes == nil {
+			attributes = map[string]string{}
+		}
+		attributes[key], err = p.text(key)
+		return err
+	})
+	return attributes, err
+}
+
+// text reads a string, or null for an empty one.
+func (p parser) text(name string) (string, error) {
+	start := p.InputOffset()
+	token, err := p.Token()
+	if err != nil || token == nil {
+		return "", err
+	}
+	text, ok := token.(string)
+	if !ok {
+		return "", fmt.Errorf("%.60q must be a string: put its value in quotes", name)
+	}
+	// The decoder puts U+FFFD in the place of half a surrogate pair.
+	if replaced := strings.Count(text, "\ufffd"); replaced > 0 {
+		raw := bytes.ToLower(p.line[start:p.InputOffset()])
+		if replaced > bytes.Count(raw, []byte("\ufffd"))+bytes.Count(raw, []byte(`\ufffd`)) {
+			return "", fmt.Errorf(`%.60q has a \u escape that is half a character`, name)
+		}
+	}
+	return text, nil
+}
