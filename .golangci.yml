@@ -4,6 +4,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - gocritic
@@ -13,6 +14,34 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    # The import rules of docs/architecture.md.
+    depguard:
+      rules:
+        no-beam:
+          files: ["**/internal/archive/**", "**/internal/client/**", "**/internal/message/**", "**/internal/metrics/**", "**/internal/lifecycle/**", "**/internal/testkit/**"]
+          deny:
+            - {pkg: github.com/apache/beam, desc: this layer works without Beam}
+            - {pkg: github.com/beampubsub/beampubsub/internal/beam, desc: this layer works without Beam}
+            - {pkg: github.com/beampubsub/beampubsub/internal/flink, desc: this layer works without Beam}
+        internal-looks-down:
+          files: ["**/internal/**", "!**/cmd/**", "!$test"]
+          deny:
+            - {pkg: github.com/beampubsub/beampubsub/connector/, desc: internal packages may import only the shared types of package connector}
+            - {pkg: github.com/beampubsub/beampubsub/pipelines, desc: pipelines imports the internal packages}
+        transforms-look-down:
+          files: ["**/connector/**", "!$test"]
+          deny:
+            - {pkg: github.com/beampubsub/beampubsub/pipelines, desc: transforms work under any launcher}
+            - {pkg: github.com/beampubsub/beampubsub/internal/flink, desc: transforms work on any runner}
+            - {pkg: github.com/beampubsub/beampubsub/internal/testkit, desc: the test kit stays out of users' binaries}
+        metrics-decide-nothing:
+          files: ["**/internal/metrics/**"]
+          deny:
+            - {pkg: github.com/beampubsub/beampubsub/internal/, desc: package metrics only counts}
+        standard-library-only:
+          files: ["**/shutdown/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd]
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/beampubsub/beampubsub/benchmark/internal/job"
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/testkit/googleemulator"
 	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
@@ -34,11 +35,21 @@ func needLinux(t *testing.T) {
 // A run fails unless its output is its input, so this needs no figure.
 func TestEveryContenderCompletesEveryScenario(t *testing.T) {
 	needLinux(t)
+	built := programs{beampubsub: testbinary.Path(t)}
+	if err := build(t.Context(), t.TempDir(), "benchmark/rival", &built.rival); err != nil {
+		t.Fatal(err)
+	}
 	for _, s := range allScenarios() {
 		t.Run(s.Name, func(t *testing.T) {
+			if s.Flink && os.Getenv("BEAMPUBSUB_FLINK") == "" {
+				t.Skip("set BEAMPUBSUB_FLINK=1 to start a Flink cluster for this")
+			}
 			t.Parallel()
 			var out strings.Builder
-			err := benchmark(t.Context(), []string{"-scenarios", s.Name, "-scale", "0.002", "-repeats", "1", "-binary", testbinary.Path(t)}, &out, io.Discard)
+			p, err := parsePlan([]string{"-scenarios", s.Name, "-scale", "0.002", "-repeats", "1"}, io.Discard)
+			if p.built = built; err == nil {
+				err = p.carryOut(t.Context(), &out, io.Discard)
+			}
 			if err != nil && strings.Contains(err.Error(), googleemulator.ErrNotInstalled.Error()) && os.Getenv("CI") == "" {
 				t.Skip(err)
 			}
@@ -63,8 +74,16 @@ func TestAContenderThatQuitsFailsTheRun(t *testing.T) {
 }
 
 func TestAnIncompleteRunIsRefused(t *testing.T) {
-	small, large, count := scenario{Messages: distinct, Bytes: 8}, scenario{Messages: 21 * distinct}, scenario{Messages: distinct, Count: true}
-	whole := small.inputs()
+	small, large, count := scenario{Messages: distinct, Bytes: 8}, scenario{Messages: 21 * distinct}, scenario{Messages: distinct, Window: time.Second}
+	whole, err := small.inputs()
+	if err != nil {
+		t.Fatal(err)
+	}
+	priced := scenario{Messages: distinct, Step: job.JSON}
+	unpriced, err := priced.inputs()
+	if err != nil {
+		t.Fatal(err)
+	}
 	changed := slices.Clone(whole)
 	changed[7].Attributes = nil
 	for _, c := range []struct {
@@ -78,6 +97,7 @@ func TestAnIncompleteRunIsRefused(t *testing.T) {
 		{"unacked", small, distinct - 1, whole, "999 of 1000 messages were acked"},
 		{"lost", small, distinct, whole[1:], "the output has 999 messages"},
 		{"changed", small, distinct, changed, "0 exact copies of message 7"},
+		{"relayed without the step", priced, distinct, unpriced, "0 exact copies of message 0"},
 		{"lost from a large backlog", large, large.Messages, whole, "the output has 1000 messages"},
 		{"miscounted", count, distinct, []connector.Message{{Data: []byte(`{"count":999}`)}}, "add up to 999"},
 	} {
@@ -90,8 +110,8 @@ func TestAnIncompleteRunIsRefused(t *testing.T) {
 			if err := srv.prepare(t.Context()); err != nil {
 				t.Fatal(err)
 			}
-			_, err = srv.Receive(t.Context(), inputSubscription, c.acks)
-			if err := errors.Join(err, srv.Publish(t.Context(), outputTopic, c.output...)); err != nil {
+			_, err = srv.Receive(t.Context(), job.InputSubscription, c.acks)
+			if err := errors.Join(err, srv.Publish(t.Context(), job.OutputTopic, c.output...)); err != nil {
 				t.Fatal(err)
 			}
 			if err := srv.verify(); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
@@ -146,7 +166,7 @@ func TestFiguresReplaceTheMarkedPartOfEachPage(t *testing.T) {
 	}
 	for name, wants := range map[string][]string{
 		"README.md":            {"above\n", "20% of the CPU", "2.5 times", "80% of its peak memory", "\nbelow\n"},
-		"docs/performance.md":  {"| 5.00 (2.50–10.0) | 123,000 (", "| 120 | Met: ≤ 150, Google's at 100 | **Missed**: ≤ 100 |"},
+		"docs/performance.md":  {"| 5.00 (2.50–10.0) | 123,000 (", "peak memory, MiB | 120 | 0.80 |"},
 		"docs/performance.svg": {">123,000<"},
 	} {
 		text, _ := os.ReadFile(filepath.Join(root, name))
@@ -161,5 +181,13 @@ func TestFiguresReplaceTheMarkedPartOfEachPage(t *testing.T) {
 	}
 	if err := replaceMarked(filepath.Join(root, "docs", "performance.svg"), ""); err == nil {
 		t.Error("a page without markers was accepted")
+	}
+}
+
+func TestEveryBarOfTheChartIsMeasured(t *testing.T) {
+	for _, p := range panels {
+		if len(p.bars()) == 0 {
+			t.Errorf("%q draws %s, which the benchmark does not run", p.title, p.scenario)
+		}
 	}
 }

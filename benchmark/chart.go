@@ -8,7 +8,7 @@ import (
 
 // The chart is a grid of panels of bars.
 const (
-	panelWidth, panelHeight = 530, 205
+	panelWidth, panelHeight = 530, 175
 	labelWidth, barsWidth   = 240, 210
 	rowHeight, barHeight    = 30, 20
 	margin                  = 20
@@ -17,29 +17,24 @@ const (
 type panel struct {
 	title, note string
 	of          measure
-	bars        []bar
+	scenario    string
 }
-
-type bar struct {
-	pairing
-	label string
-}
-
-func barOf(scenario string, c contender, suffix string) bar {
-	return bar{pairing{scenario, c}, contenderTitles[c] + suffix}
-}
-
-var defaults = []bar{barOf("small", ours, ""), barOf("small", google, ""), barOf("small", googleShared, ""), barOf("small", bare, "")}
 
 var panels = []panel{
-	{"CPU time", "µs a message; less is better", cpu, defaults},
-	{"Throughput", "messages/s; more is better", throughput, defaults},
-	{"Peak memory", "MiB; less is better", memory, []bar{
-		barOf("small", ours, ""), barOf("gogc100", ours, ", GOGC=100"), barOf("small", google, ""), barOf("small", googleShared, ""), barOf("small", bare, ""),
-	}},
-	{"p99 latency", "ms at 300 messages/s; less is better", p99, []bar{
-		barOf("latency", ours, ""), barOf("latency", google, ""), barOf("latency", googleEager, ""), barOf("latency", bare, ""),
-	}},
+	{"CPU time", "µs a message; less is better", cpu, "small"},
+	{"Throughput", "messages/s; more is better", throughput, "small"},
+	{"Peak memory", "MiB; less is better", memory, "small"},
+	{"p99 latency", "ms at 300 messages/s; less is better", p99, "latency"},
+}
+
+// bars returns a bar for each contender of the panel's scenario.
+func (p panel) bars() []contender {
+	for _, s := range allScenarios() {
+		if s.Name == p.scenario {
+			return s.contenders
+		}
+	}
+	return nil
 }
 
 // chart returns an SVG with a background of its own, so that it reads on a dark page.
@@ -55,29 +50,29 @@ func (r *results) chart() string {
 		r.drawPanel(&b, p)
 		b.WriteString("</g>\n")
 	}
-	fmt.Fprintf(&b, `<text x="%d" y="%d" font-size="12" fill="#59636e">Relaying 256-byte messages on loopback. A bar is the median, and its line spans the runs. beampubsub sets GOGC=50; the others keep 100.</text>
+	fmt.Fprintf(&b, `<text x="%d" y="%d" font-size="12" fill="#59636e">Relaying 256-byte messages on loopback. A bar is the median, and its line spans the runs.</text>
 </svg>
 `, margin, height-margin)
 	return b.String()
 }
 
 func (r *results) drawPanel(b *strings.Builder, p panel) {
-	longest := 0.0
-	for _, row := range p.bars {
-		longest = max(longest, r.figure(row.scenario, row.contender, p.of).high)
+	bars, longest := p.bars(), 0.0
+	for _, c := range bars {
+		longest = max(longest, r.figure(p.scenario, c, p.of).high)
 	}
 	x := func(v float64) float64 { return labelWidth + barsWidth*v/longest }
 
 	fmt.Fprintf(b, `<text y="16" font-size="15" font-weight="bold">%s</text><text x="%d" y="16" font-size="13" fill="#59636e">%s</text>`+"\n", p.title, labelWidth, p.note)
-	for i, row := range p.bars {
-		f, top := r.figure(row.scenario, row.contender, p.of), 32+i*rowHeight
+	for i, c := range bars {
+		f, top := r.figure(p.scenario, c, p.of), 32+i*rowHeight
 		colour, weight := "#afb8c1", "normal"
-		if row.contender == ours {
+		if c == ours {
 			colour, weight = "#2f81f7", "bold"
 		}
 		fmt.Fprintf(b, `<rect x="%d" y="%d" width="%.1f" height="%d" fill="%s"/>`, labelWidth, top, x(f.median)-labelWidth, barHeight, colour)
 		fmt.Fprintf(b, `<path d="M%.1f %dH%.1f" stroke="#1f2328" stroke-width="1.5"/>`, x(f.low), top+barHeight/2, x(f.high))
 		fmt.Fprintf(b, `<text y="%d" font-weight="%s">%s</text><text x="%.1f" y="%[1]d" font-weight="%[2]s">%[5]s</text>`+"\n",
-			top+15, weight, html.EscapeString(row.label), x(f.high)+6, number(f.median))
+			top+15, weight, html.EscapeString(contenderTitles[c]), x(f.high)+6, number(f.median))
 	}
 }

@@ -37,7 +37,7 @@ func main() {
 type plan struct {
 	scenarios []scenario
 	repeats   int
-	binary    string
+	built     programs
 	write     bool
 }
 
@@ -46,12 +46,17 @@ func benchmark(ctx context.Context, args []string, out, progress io.Writer) erro
 	if err != nil {
 		return err
 	}
-	if p.binary == "" {
-		var remove func()
-		if p.binary, remove, err = buildCommand(ctx); err != nil {
-			return err
-		}
-		defer remove()
+	return p.carryOut(ctx, out, progress)
+}
+
+func (p plan) carryOut(ctx context.Context, out, progress io.Writer) error {
+	dir, err := os.MkdirTemp("", "beampubsub-benchmark")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := errors.Join(build(ctx, dir, "cmd/beampubsub", &p.built.beampubsub), build(ctx, dir, "benchmark/rival", &p.built.rival)); err != nil {
+		return err
 	}
 	describeHost, err := watchHost()
 	if err != nil {
@@ -62,7 +67,7 @@ func benchmark(ctx context.Context, args []string, out, progress io.Writer) erro
 		return err
 	}
 	r.host = describeHost()
-	if _, err := io.WriteString(out, r.tables()); err != nil || !p.write {
+	if _, err := io.WriteString(out, r.tables()+r.ratios()); err != nil || !p.write {
 		return err
 	}
 	root, err := goCommand(ctx, "list", "-m", "-f", "{{.Dir}}")
@@ -82,7 +87,7 @@ func (p plan) measure(ctx context.Context, r *results, progress io.Writer) error
 			}
 			for i := range s.contenders {
 				c := s.contenders[(i+repeat)%len(s.contenders)]
-				got, err := run(ctx, s, c, p.binary)
+				got, err := run(ctx, s, c, p.built)
 				if err != nil {
 					return fmt.Errorf("scenario %s, contender %s: %w", s.Name, c, err)
 				}
@@ -101,7 +106,7 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	only := flags.String("contenders", "", "run only these of "+strings.Join(contenderNames(), ","))
 	scale := flags.Float64("scale", 1, "multiply every backlog and duration by this")
 	flags.IntVar(&p.repeats, "repeats", 3, "runs of each contender in each scenario")
-	flags.StringVar(&p.binary, "binary", "", "measure this beampubsub binary, not one built from the checkout")
+	flags.StringVar(&p.built.beampubsub, "binary", "", "measure this beampubsub binary, not one built from the checkout")
 	flags.BoolVar(&p.write, "write", false, "put the figures in docs/ and the README")
 	if err := flags.Parse(args); err != nil {
 		return p, err
@@ -115,7 +120,7 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 		return p, errors.New("-scale must be above 0 and at most 100")
 	case p.write && (*picked != "" || *only != ""):
 		return p, errors.New("-write replaces every figure, so it cannot go with -scenarios or -contenders")
-	case p.write && (*scale != 1 || p.repeats < 3 || p.binary != ""):
+	case p.write && (*scale != 1 || p.repeats < 3 || p.built.beampubsub != ""):
 		return p, errors.New("-write publishes full runs of the checkout, so it cannot go with -scale, -binary or fewer than 3 repeats")
 	}
 	p.scenarios, err = pickScenarios(*picked, *only, *scale)

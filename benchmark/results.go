@@ -35,6 +35,8 @@ func corePart(s sample) float64   { return s.corePart }
 func p50(s sample) float64        { return s.p50 }
 func p99(s sample) float64        { return s.p99 }
 
+func memoryLessCode(s sample) float64 { return s.peakMiB - s.codeMiB }
+
 // figure is a median, and the range of the runs behind it.
 type figure struct {
 	median, low, high float64

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -22,14 +21,32 @@ type sample struct {
 	codeMiB    float64 // The part of it that is mapped from files.
 	corePart   float64 // Percent of a core while the load ran.
 	p50, p99   float64 // Milliseconds.
+	// clusterCPU is that of Flink's task managers while the load ran.
+	clusterCPU time.Duration
 }
 
 func (s sample) String() string {
-	return fmt.Sprintf("%7.2f µs %8.0f /s %5.0f MiB %6.2f%% of a core  p99 %.2f ms", s.microsEach, s.perSecond, s.peakMiB, s.corePart, s.p99)
+	line := fmt.Sprintf("%7.2f µs %8.0f /s %5.0f MiB %6.2f%% of a core", s.microsEach, s.perSecond, s.peakMiB, s.corePart)
+	if s.p99 > 0 {
+		line += fmt.Sprintf("  p99 %.2f ms", s.p99)
+	}
+	return line
 }
 
 // run measures one contender in one scenario, against a new broker.
-func run(ctx context.Context, s scenario, c contender, binary string) (sample, error) {
+func run(ctx context.Context, s scenario, c contender, built programs) (_ sample, err error) {
+	if s.Dir, err = os.MkdirTemp("", "beampubsub-benchmark-run"); err != nil {
+		return sample{}, err
+	}
+	defer os.RemoveAll(s.Dir)
+	var flink cluster
+	if s.Flink && c.isOurs() {
+		var stop func()
+		if flink, stop, err = startCluster(ctx, s.Dir); err != nil {
+			return sample{}, err
+		}
+		defer stop()
+	}
 	cmd, err := self(role{Scenario: s})
 	if err != nil {
 		return sample{}, err
@@ -61,15 +78,27 @@ func run(ctx context.Context, s scenario, c contender, binary string) (sample, e
 	if err := next(); err != nil {
 		return sample{}, err
 	}
-	if cmd, err = command(s, c, binary, last.Address); err != nil {
+	if cmd, err = command(s, c, built, last.Address, flink); err != nil {
 		return sample{}, err
 	}
-	cmd.Env = append(cmd.Env, "GOGC="+s.gogc)
+	if c == oursOneCore {
+		cmd.Env = append(cmd.Env, "GOMAXPROCS=1")
+	}
+	if s.TLS {
+		cmd.Env = append(cmd.Env, "SSL_CERT_FILE="+filepath.Join(s.Dir, rootsFile))
+	}
+	lastFile, err := cmd.StdinPipe()
+	if err != nil {
+		return sample{}, err
+	}
 	relay, err := start(cmd, func() { input.Close() })
 	if err != nil {
 		return sample{}, err
 	}
-	got, err := observe(relay, next)
+	got, err := observe(relay, flink, next)
+	if lastFile.Close(); s.Replay && err == nil {
+		<-relay.exited
+	}
 	if err := errors.Join(relay.stop(), err); err != nil {
 		return sample{}, err
 	}
@@ -77,7 +106,7 @@ func run(ctx context.Context, s scenario, c contender, binary string) (sample, e
 		return sample{}, err
 	}
 	if state := relay.cmd.ProcessState; s.total() > 0 {
-		got.microsEach = (state.UserTime() + state.SystemTime()).Seconds() * 1e6 / float64(s.total())
+		got.microsEach = (state.UserTime() + state.SystemTime() + got.clusterCPU).Seconds() * 1e6 / float64(s.total())
 	}
 	got.perSecond = float64(s.total()) / last.Elapsed.Seconds()
 	got.p50, got.p99 = last.P50.Seconds()*1e3, last.P99.Seconds()*1e3
@@ -85,13 +114,17 @@ func run(ctx context.Context, s scenario, c contender, binary string) (sample, e
 }
 
 // observe measures relay between the broker's next two stages.
-func observe(relay *process, next func() error) (sample, error) {
+func observe(relay *process, flink cluster, next func() error) (sample, error) {
 	var at [2]time.Time
 	var used [2]usage
+	var clusterCPU [2]time.Duration
 	for i := range at {
 		err := next()
 		if at[i] = time.Now(); err == nil {
 			used[i], err = usageOf(relay.cmd.Process.Pid)
+		}
+		if err == nil {
+			clusterCPU[i], err = flink.cpu()
 		}
 		if err != nil {
 			return sample{}, err
@@ -101,6 +134,8 @@ func observe(relay *process, next func() error) (sample, error) {
 		peakMiB:  float64(used[1].peakBytes) / (1 << 20),
 		codeMiB:  float64(used[1].codeBytes) / (1 << 20),
 		corePart: 100 * (used[1].cpu - used[0].cpu).Seconds() / at[1].Sub(at[0]).Seconds(),
+
+		clusterCPU: clusterCPU[1] - clusterCPU[0],
 	}, nil
 }
 
@@ -109,37 +144,6 @@ type usage struct {
 	cpu       time.Duration
 	peakBytes int
 	codeBytes int
-}
-
-func command(s scenario, c contender, binary, address string) (*exec.Cmd, error) {
-	if c != ours {
-		return self(role{s, c, address})
-	}
-	args := []string{"relay"}
-	switch {
-	case s.Count:
-		args = []string{"count", "--window", "1s", "--key-attribute", keyAttribute}
-	case s.Ordered:
-		args = append(args, "--ordered")
-	}
-	cmd := exec.Command(binary, append(args, "--emulator", address, "--subscription", inputSubscription, "--topic", outputTopic)...)
-	cmd.Env = environment()
-	return cmd, nil
-}
-
-func self(r role) (*exec.Cmd, error) {
-	path, err1 := os.Executable()
-	encoded, err2 := json.Marshal(r)
-	cmd := exec.Command(path)
-	cmd.Env = append(environment(), roleVariable+"="+string(encoded))
-	return cmd, errors.Join(err1, err2)
-}
-
-// environment leaves out what could send a client to another server.
-func environment() []string {
-	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "PUBSUB_") || strings.HasPrefix(variable, "GOOGLE_")
-	})
 }
 
 // process is a child whose complaints go into its error.
@@ -177,29 +181,4 @@ func (p *process) stop() error {
 	_ = p.cmd.Process.Signal(syscall.SIGTERM) // If it has gone already, wait says why.
 	defer time.AfterFunc(stallLimit, func() { _ = p.cmd.Process.Kill() }).Stop()
 	return p.wait()
-}
-
-// buildCommand builds beampubsub from the checkout.
-func buildCommand(ctx context.Context) (path string, remove func(), err error) {
-	dir, err := os.MkdirTemp("", "beampubsub-benchmark")
-	if err != nil {
-		return "", nil, err
-	}
-	path, remove = filepath.Join(dir, "beampubsub"), func() { os.RemoveAll(dir) }
-	if _, err := goCommand(ctx, "build", "-o", path, "github.com/beampubsub/beampubsub/cmd/beampubsub"); err != nil {
-		remove()
-		return "", nil, err
-	}
-	return path, remove, nil
-}
-
-func goCommand(ctx context.Context, args ...string) (string, error) {
-	var complaints strings.Builder
-	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Stderr = &complaints
-	output, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("go %s failed; run the benchmark inside a checkout: %w\n%s", args[0], err, &complaints)
-	}
-	return strings.TrimSpace(string(output)), nil
 }

@@ -10,6 +10,7 @@ import (
 
 	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
+	"github.com/beampubsub/beampubsub/benchmark/internal/job"
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 	"github.com/beampubsub/beampubsub/internal/testkit/googleemulator"
@@ -36,6 +37,7 @@ type server struct {
 	memory    *broker.Broker // nil for Google's emulator
 	templates []connector.Message
 	loaded    int
+	began     time.Time // of the load
 	watch     stopwatch
 }
 
@@ -56,7 +58,7 @@ func serve(ctx context.Context, s scenario, input io.Reader, output io.Writer) e
 	}
 	var line stage
 	steps := []func() error{
-		func() (err error) { line.Address, err = srv.Listen("127.0.0.1:0"); return err },
+		func() (err error) { line.Address, err = srv.listen(); return err },
 		func() error { return srv.awaitContender(running) },
 		func() (err error) { line.Elapsed, err = srv.load(running); return err },
 		func() error {
@@ -77,7 +79,11 @@ func serve(ctx context.Context, s scenario, input io.Reader, output io.Writer) e
 }
 
 func newServer(s scenario) (*server, error) {
-	srv := &server{scenario: s, templates: s.inputs()}
+	templates, err := s.inputs()
+	if err != nil {
+		return nil, err
+	}
+	srv := &server{scenario: s, templates: templates}
 	if !s.Emulator {
 		srv.memory = broker.New()
 		srv.Front = srv.memory.Front
@@ -91,14 +97,36 @@ func newServer(s scenario) (*server, error) {
 	return srv, nil
 }
 
+func (s *server) listen() (address string, err error) {
+	if s.TLS {
+		return s.listenWithTLS()
+	}
+	return s.Listen("127.0.0.1:0")
+}
+
+func (s *server) createTopics(ctx context.Context) error {
+	if s.Step != job.Avro {
+		return errors.Join(s.CreateTopic(inputTopic), s.CreateTopic(job.OutputTopic))
+	}
+	schema := &pb.Schema{Type: pb.Schema_AVRO, Definition: job.OrderDefinition}
+	settings := &pb.SchemaSettings{Schema: "projects/" + job.Project + "/schemas/order", Encoding: pb.Encoding_BINARY}
+	return errors.Join(
+		s.Do(ctx, broker.CreateSchema, &pb.CreateSchemaRequest{Parent: "projects/" + job.Project, SchemaId: "order", Schema: schema}, nil),
+		s.Do(ctx, broker.CreateTopic, &pb.Topic{Name: inputTopic, SchemaSettings: settings}, nil),
+		s.Do(ctx, broker.CreateTopic, &pb.Topic{Name: job.OutputTopic, SchemaSettings: settings}, nil))
+}
+
 func (s *server) prepare(ctx context.Context) error {
-	err := errors.Join(s.CreateTopic(inputTopic), s.CreateTopic(outputTopic),
-		s.CreateSubscription(&pb.Subscription{Name: inputSubscription, Topic: inputTopic, EnableMessageOrdering: s.Ordered}))
+	err := errors.Join(s.createTopics(ctx),
+		s.CreateSubscription(&pb.Subscription{Name: job.InputSubscription, Topic: inputTopic, EnableMessageOrdering: s.Ordered}))
 	if err == nil && s.keepsOutput() {
-		err = s.CreateSubscription(&pb.Subscription{Name: outputSubscription, Topic: outputTopic})
+		err = s.CreateSubscription(&pb.Subscription{Name: outputSubscription, Topic: job.OutputTopic})
 	}
 	if err != nil {
 		return err
+	}
+	if s.Capped {
+		s.memory.CapStreams(broker.ServiceStreamRate)
 	}
 	if s.PublishDelay > 0 {
 		s.Inject(broker.Rule{Method: broker.Publish, Delay: s.PublishDelay})
@@ -107,15 +135,24 @@ func (s *server) prepare(ctx context.Context) error {
 		s.memory.OnDeliver(s.watch.delivered)
 		s.memory.OnPublish(s.watch.published)
 	}
+	if s.Replay {
+		return s.writeArchive(ctx)
+	}
 	return s.topUp(ctx)
 }
 
 // topUp publishes as much of the backlog as is due.
 func (s *server) topUp(ctx context.Context) (err error) {
 	for err == nil && s.loaded < s.Messages {
-		n := s.Messages - s.loaded
+		n, templates := s.Messages-s.loaded, s.templates
+		if s.Live > 0 {
+			if s.began.IsZero() || time.Since(s.began).Seconds()*float64(s.Live) < float64(s.loaded) {
+				break
+			}
+			n, templates = distinct, templates[s.loaded%len(templates):][:distinct]
+		}
 		if s.Mixed {
-			if s.Stats(inputSubscription).Backlog+mixedRound > outstandingMessages {
+			if s.Stats(job.InputSubscription).Backlog+mixedRound > job.OutstandingMessages {
 				break
 			}
 			n = min(n, mixedRound)
@@ -123,7 +160,7 @@ func (s *server) topUp(ctx context.Context) (err error) {
 		if s.Emulator {
 			n, err = len(s.templates), s.Publish(ctx, inputTopic, s.templates...)
 		} else {
-			err = s.memory.Preload(inputTopic, n, s.templates...)
+			err = s.memory.Preload(inputTopic, n, templates...)
 		}
 		s.loaded += n
 	}
@@ -131,7 +168,7 @@ func (s *server) topUp(ctx context.Context) (err error) {
 }
 
 func (s *server) awaitContender(ctx context.Context) error {
-	err := s.await(ctx, func(stats broker.Stats) bool { return stats.StreamsOpened > 0 })
+	err := s.await(ctx, func(stats broker.Stats) bool { return stats.StreamsOpened+stats.Delivered > 0 })
 	if err != nil || s.Messages > 0 {
 		return err
 	}
@@ -139,22 +176,23 @@ func (s *server) awaitContender(ctx context.Context) error {
 	return sleep(ctx, s.Duration/10)
 }
 
-// load returns once all is acked, with the time that took. A count's time ends
-// with its last delivery, since its acks then wait for the window to close.
+// load returns once all is acked, with the time that took. That of a count or
+// an archive ends with its last delivery, since its last acks wait for a clock.
 func (s *server) load(ctx context.Context) (time.Duration, error) {
 	if s.total() == 0 {
 		return s.Duration, sleep(ctx, s.Duration)
 	}
-	began := time.Now()
+	s.began = time.Now()
 	for i := range s.total() - s.Messages {
-		due := began.Add(time.Duration(i) * time.Second / time.Duration(s.Rate))
+		due := s.began.Add(time.Duration(i) * time.Second / time.Duration(s.Rate))
 		if err := errors.Join(sleep(ctx, time.Until(due)), s.Publish(ctx, inputTopic, s.templates[i])); err != nil {
 			return 0, err
 		}
 	}
+	acksWait := s.Window > 0 || s.FileBytes > 0
 	acked := func(stats broker.Stats) bool { return stats.Acked >= s.total() }
-	err := s.await(ctx, func(stats broker.Stats) bool { return acked(stats) || s.Count && stats.Delivered >= s.total() })
-	elapsed := time.Since(began)
+	err := s.await(ctx, func(stats broker.Stats) bool { return acked(stats) || acksWait && stats.Delivered >= s.total() })
+	elapsed := time.Since(s.began)
 	if err != nil {
 		return 0, err
 	}
@@ -164,7 +202,7 @@ func (s *server) load(ctx context.Context) (time.Duration, error) {
 func (s *server) await(ctx context.Context, done func(broker.Stats) bool) error {
 	progress, moved := 0, time.Now()
 	for {
-		stats := s.Stats(inputSubscription)
+		stats := s.progress()
 		switch now := stats.Delivered - stats.Redelivered + stats.Acked; {
 		case done(stats):
 			return nil

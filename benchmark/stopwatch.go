@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/beampubsub/beampubsub/benchmark/internal/job"
 	"github.com/beampubsub/beampubsub/connector"
 )
 
@@ -29,7 +30,7 @@ func (w *stopwatch) delivered(_ string, messages []connector.Message) {
 }
 
 func (w *stopwatch) published(topic string, messages []connector.Message) {
-	if topic != outputTopic {
+	if topic != job.OutputTopic {
 		return
 	}
 	now := time.Now()

@@ -3,30 +3,45 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
+	"strings"
 
+	"github.com/beampubsub/beampubsub/benchmark/internal/job"
 	"github.com/beampubsub/beampubsub/connector"
 )
 
 // keepsOutput reports whether the output is read back. Storing a large one
 // would slow the broker, so that is only counted.
-func (s scenario) keepsOutput() bool { return s.Count || s.Emulator || s.total() <= 20_000 }
+func (s scenario) keepsOutput() bool { return s.Window > 0 || s.Emulator || s.total() <= 20_000 }
 
 // verify fails unless every message was acked, and the output has as many.
 func (s *server) verify() error {
-	if stats := s.Stats(inputSubscription); stats.Acked != s.total() || stats.Backlog > 0 {
+	if stats := s.progress(); stats.Acked != s.total() || stats.Backlog > 0 {
 		return fmt.Errorf("%d of %d messages were acked", stats.Acked, s.total())
 	}
+	if s.FileBytes > 0 && !s.Replay {
+		return s.verifyArchive()
+	}
 	if !s.keepsOutput() {
-		return wantPublished(s.memory.TopicStats(outputTopic).Published, s.total())
+		return wantPublished(s.memory.TopicStats(job.OutputTopic).Published, s.total())
 	}
 	output, err := s.Drain(outputSubscription)
 	if err != nil {
 		return err
 	}
-	if s.Count {
+	if s.Window > 0 {
 		return verifyCounts(output, s.total())
 	}
-	return verifyCopies(output, s.templates, s.total())
+	want := make([]connector.Message, len(s.templates))
+	for i, m := range s.templates {
+		if want[i], err = s.Step.ByHand(m); err != nil {
+			return err
+		}
+	}
+	for _, m := range output {
+		maps.DeleteFunc(m.Attributes, func(key, _ string) bool { return strings.HasPrefix(key, "googclient_schema") })
+	}
+	return verifyCopies(output, want, s.total())
 }
 
 func wantPublished(got, want int) error {

@@ -2,12 +2,17 @@
 // a failed message, and how to reach the service.
 package connector
 
-import "time"
+import (
+	"maps"
+	"time"
+)
 
 // Message is a Pub/Sub message. The source sets every field but Topic; the sink
 // reads Data, Attributes, OrderingKey and Topic.
 //
 // What the source emits is yours to keep, and the sink copies what it is given.
+// Attributes is nil for a message that has none, so set one with
+// [Message.SetAttribute].
 type Message struct {
 	Data        []byte
 	Attributes  map[string]string
@@ -27,9 +32,22 @@ type Message struct {
 	// DeliveryAttempt counts from 1. It is 0 unless the subscription has a
 	// dead-letter policy.
 	DeliveryAttempt int
+
+	// Subscription is the full name of the subscription that delivered it.
+	Subscription string
 }
 
-// Failure is a message that could not be decoded, encoded or published, and why.
+// SetAttribute sets an attribute, whether or not m has any. It gives m a new
+// map, so other steps that read the same element do not see the change.
+func (m *Message) SetAttribute(key, value string) {
+	attributes := make(map[string]string, len(m.Attributes)+1)
+	maps.Copy(attributes, m.Attributes)
+	attributes[key] = value
+	m.Attributes = attributes
+}
+
+// Failure is a message that could not be decoded, processed, encoded or
+// published, and why.
 type Failure struct {
 	// Message is whole. Its Topic names the topic that it was meant for, and is
 	// empty when the failure came before one was chosen.
@@ -45,8 +63,9 @@ type Reason string
 
 // The reasons for which a single message fails. An outage is never one.
 const (
-	Undecodable Reason = "undecodable" // The payload could not be decoded.
-	Unencodable Reason = "unencodable" // The element could not be encoded.
-	Invalid     Reason = "invalid"     // It breaks a limit of the service, and was not sent.
-	Refused     Reason = "refused"     // The service answered InvalidArgument.
+	Undecodable   Reason = "undecodable"   // The payload could not be decoded.
+	Unprocessable Reason = "unprocessable" // A call or a DoFn failed on it.
+	Unencodable   Reason = "unencodable"   // The element could not be encoded.
+	Invalid       Reason = "invalid"       // It breaks a limit of the service, and was not sent.
+	Refused       Reason = "refused"       // The service answered InvalidArgument.
 )

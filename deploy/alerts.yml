@@ -132,6 +132,35 @@ groups:
           summary: "Messages for {{ $labels.topic }} were dropped."
           runbook: docs/runbook.md#beampubsubmessagesdropped
 
+  - name: beampubsub-calls
+    rules:
+      - alert: BeamPubSubCallsFailing
+        expr: rate(beampubsub_process_call_errors_total[2m]) / rate(beampubsub_process_call_seconds_count[2m]) > 0.8
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nearly every call of {{ $labels.function }} fails, so its messages are waiting."
+          runbook: docs/runbook.md#beampubsubcallsfailing
+
+      - alert: BeamPubSubLookupStale
+        # The table in use is older than a load that failed.
+        expr: increase(beampubsub_lookup_load_failures_total[15m]) > 0 and beampubsub_lookup_age_seconds > 900
+        labels: {severity: warning}
+        annotations:
+          summary: "The table of {{ $labels.function }} fails to load, and an old one is in use."
+          runbook: docs/runbook.md#beampubsublookupstale
+
+  - name: beampubsub-archive
+    rules:
+      - alert: BeamPubSubArchiveFilesFailed
+        expr: |
+          increase(beampubsub_archive_files_failed_total[15m]) > 0
+          or (beampubsub_archive_files_failed_total > 0 unless beampubsub_archive_files_failed_total offset 15m)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not write a file to {{ $labels.dir }}."
+          runbook: docs/runbook.md#beampubsubarchivefilesfailed
+
   - name: beampubsub-residue
     rules:
       # Each owner has a counter of its own. These two put the owner in a label.

@@ -362,3 +362,62 @@ tests:
               summary: A subscriber on bad failed with nobody left to tell.
               runbook: docs/runbook.md#beampubsubfailureunreported
       - {alertname: BeamPubSubFailureUnreported, eval_time: 55m}
+
+  - name: a dependency is down, and another is only flaky
+    interval: 1m
+    input_series:
+      - {series: 'beampubsub_process_call_errors_total{instance="bad", function="main.price"}', values: 0+30x20}
+      - {series: 'beampubsub_process_call_seconds_count{instance="bad", function="main.price"}', values: 0+30x20}
+      - {series: 'beampubsub_process_call_errors_total{instance="flaky", function="main.price"}', values: 0+300x20}
+      - {series: 'beampubsub_process_call_seconds_count{instance="flaky", function="main.price"}', values: 0+1000x20}
+    alert_rule_test:
+      - {alertname: BeamPubSubCallsFailing, eval_time: 2m}
+      - alertname: BeamPubSubCallsFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad, function: main.price}
+            exp_annotations:
+              summary: Nearly every call of main.price fails, so its messages are waiting.
+              runbook: docs/runbook.md#beampubsubcallsfailing
+
+  - name: a table never loads again, one misses some loads, and one is loaded daily
+    interval: 1m
+    input_series:
+      - {series: 'beampubsub_lookup_load_failures_total{instance="bad", function="main.rates"}', values: 0+1x30}
+      - {series: 'beampubsub_lookup_age_seconds{instance="bad", function="main.rates"}', values: 0+60x30}
+      - {series: 'beampubsub_lookup_load_failures_total{instance="flaky", function="main.rates"}', values: 0+1x30}
+      - {series: 'beampubsub_lookup_age_seconds{instance="flaky", function="main.rates"}', values: 45x30}
+      - {series: 'beampubsub_lookup_load_failures_total{instance="daily", function="main.rates"}', values: 0x30}
+      - {series: 'beampubsub_lookup_age_seconds{instance="daily", function="main.rates"}', values: 0+60x30}
+    alert_rule_test:
+      - {alertname: BeamPubSubLookupStale, eval_time: 10m}
+      - alertname: BeamPubSubLookupStale
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, function: main.rates}
+            exp_annotations:
+              summary: The table of main.rates fails to load, and an old one is in use.
+              runbook: docs/runbook.md#beampubsublookupstale
+
+  - name: a file fails before the first scrape, one fails later, and one archive is healthy
+    interval: 1m
+    input_series:
+      - {series: 'beampubsub_archive_files_failed_total{instance="early", dir="/orders"}', values: 1x60}
+      - {series: 'beampubsub_archive_files_failed_total{instance="later", dir="/orders"}', values: 0x24 1x35}
+      - {series: 'beampubsub_archive_files_failed_total{instance="healthy", dir="/orders"}', values: 0x60}
+    alert_rule_test:
+      - alertname: BeamPubSubArchiveFilesFailed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: early, dir: /orders}
+            exp_annotations:
+              summary: early could not write a file to /orders.
+              runbook: docs/runbook.md#beampubsubarchivefilesfailed
+      - alertname: BeamPubSubArchiveFilesFailed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: later, dir: /orders}
+            exp_annotations:
+              summary: later could not write a file to /orders.
+              runbook: docs/runbook.md#beampubsubarchivefilesfailed
+      - {alertname: BeamPubSubArchiveFilesFailed, eval_time: 50m}

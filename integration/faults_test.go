@@ -25,8 +25,9 @@ var retryable = []codes.Code{
 
 // The faults that a rehearsal must be set up for.
 const (
-	slowLink = "slow link"
-	poison   = "bad messages"
+	slowLink   = "slow link"
+	narrowLink = "narrow uplink"
+	poison     = "bad messages"
 )
 
 var faults = []fault{
@@ -40,6 +41,11 @@ var faults = []fault{
 			`"type": "bandwidth", "attributes": {"rate": 20}`,
 			`"type": "slicer", "attributes": {"average_size": 200, "size_variation": 150, "delay": 2000}`)
 		return r.link.add(r.t, fmt.Sprintf(`{"name": "%x", "stream": %q, %s}`, random.Uint64(), pick(random, "upstream", "downstream"), toxic))
+	}},
+	{narrowLink, func(r *rehearsal, random *rand.Rand) func() {
+		heal := r.link.add(r.t, fmt.Sprintf(`{"name": "%x", "stream": "upstream", "type": "bandwidth", "attributes": {"rate": %d}}`, random.Uint64(), pick(random, 50, 250, 500)))
+		r.send(20 * burstMessages) // A backlog, so that the link is full.
+		return heal
 	}},
 
 	{"publishes refused", func(r *rehearsal, random *rand.Rand) func() {

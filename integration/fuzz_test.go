@@ -14,12 +14,14 @@ const moduleRoot = ".."
 
 // parsers are the packages that read bytes from outside.
 var parsers = []string{
-	"internal/eventtime",   // timestamps
-	"internal/names",       // resource names
-	"internal/format",      // jsonl
-	"internal/deadletter",  // dead-letter records
-	"internal/subscriber",  // StreamingPull's responses
-	"internal/accumulator", // Publish's requests
+	"internal/message/eventtime",  // timestamps
+	"internal/client/names",       // resource names
+	"internal/message/lines",      // jsonl
+	"internal/message/fastjson",   // payloads in JSON
+	"internal/archive/format",     // archives
+	"internal/message/deadletter", // dead-letter records
+	"internal/client/subscriber",  // StreamingPull's responses
+	"internal/client/accumulator", // Publish's requests
 }
 
 var fuzzFunction = regexp.MustCompile(`(?m)^func (Fuzz\w*)\(`)

@@ -3,6 +3,7 @@ package integration
 import (
 	"flag"
 	"log/slog"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -19,6 +20,9 @@ const patience = 2 * time.Minute
 const stopGrace = time.Second
 
 func TestMain(m *testing.M) {
+	if os.Getenv(mapVariable) != "" {
+		os.Exit(mapRelay())
+	}
 	// The parallel tests mostly wait, so there may be more of them than cores.
 	_ = flag.Set("test.parallel", "6")
 	flag.Parse()

@@ -52,6 +52,8 @@ func newPlan(seed int, emulator bool) plan {
 	case orderedRelay:
 		p.keys = 1 + random.IntN(5)
 	case count:
+		// Each start then waits a minute for a dead process's leases, which is too long for the slice.
+		p.exactlyOnce = p.exactlyOnce && seed > sliceSchedules
 		p.flags = append(p.flags, "--window", pick(random, "100ms", "500ms"), "--watermark-delay", pick(random, "50ms", "500ms"))
 	}
 	for range 2 + random.IntN(4) {

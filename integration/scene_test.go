@@ -44,6 +44,8 @@ type setting struct {
 	emulator    bool
 	exactlyOnce bool
 	bytes, keys int
+	// throughMap replaces the relay command with a program that calls process.Map.
+	throughMap bool
 }
 
 // scene is a broker of its own, with a job's input and output and their ledger.
@@ -184,6 +186,9 @@ func (s *scene) start(budget time.Duration, flags ...string) process {
 		"--emulator", s.address, "--project", pubsubtest.Project,
 		"--subscription", inSubscription, "--topic", outTopic, "--shutdown-timeout", budget.String(),
 	})
+	if s.throughMap {
+		return process{testbinary.StartCommand(s.t, mapRelayCommand(arguments)), s.t, budget}
+	}
 	return process{testbinary.Start(s.t, arguments...), s.t, budget}
 }
 

@@ -22,7 +22,7 @@ import (
 var firstSeed = flag.Int("first-seed", 1, "the seed of the first fault schedule")
 
 const (
-	sliceSchedules = 51
+	sliceSchedules = 54
 	longSchedules  = 1000
 
 	scheduleBudget          = time.Second
@@ -96,7 +96,7 @@ func newRehearsal(t *testing.T, p plan, total *tally) *rehearsal {
 	if p.has(poison) {
 		r.refusePoison()
 	}
-	if p.has(slowLink) {
+	if p.has(slowLink) || p.has(narrowLink) {
 		r.link = newToxicLink(t, r.address)
 		r.address = r.link.Listen
 	}

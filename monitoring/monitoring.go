@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/beampubsub/beampubsub/internal/client/health"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/residue"
 )
@@ -24,7 +25,7 @@ import (
 // Collector collects every metric of the connector. It includes
 // [residue.Collector], so a registry takes one or the other.
 func Collector() prometheus.Collector {
-	return metrics.Join(metrics.Collector(), residue.Collector())
+	return metrics.Join(metrics.Collector(), health.Collector(), residue.Collector())
 }
 
 // Handler serves, without authentication:
@@ -58,7 +59,7 @@ func serveText(text string) http.HandlerFunc {
 
 func serveReadiness(w http.ResponseWriter, r *http.Request) {
 	var lines []string
-	for _, outage := range metrics.Outages() {
+	for _, outage := range health.Outages() {
 		lines = append(lines, fmt.Sprintf("cannot reach %s %q: %q", outage.Kind, outage.Resource, outage.Err))
 	}
 	if len(lines) > 0 {

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/client/health"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/monitoring"
 	"github.com/beampubsub/beampubsub/residue"
@@ -55,7 +56,7 @@ func TestTheFirstScrapeHasTheResidueAtZero(t *testing.T) {
 }
 
 func TestAnOutageFailsReadinessButNotHealth(t *testing.T) {
-	link := metrics.NewLink(metrics.SinkLink, "projects/p/topics/paid", connector.Connection{})
+	link := health.NewLink(health.SinkLink, "projects/p/topics/paid", connector.Connection{})
 	defer link.Close()
 	link.Down(errors.New("no answer\n\x1b[2J"))
 	wantPage(t, "/readyz", http.StatusServiceUnavailable, `cannot reach topic "projects/p/topics/paid": "no answer\n\x1b[2J"`)

@@ -3,7 +3,6 @@ package monitoring
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"math"
 	"net"
 	"net/http"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/logs"
 )
 
 // portRange is how many workers on one host can share a configured address.
@@ -52,7 +52,7 @@ func ServeOnWorkers(addr string) error {
 
 var sendToWorkers = worker.RegisterSetting("beampubsub_metrics_addr", func(addr string) {
 	if _, err := ServeNear(addr); err != nil {
-		slog.Error("this worker serves no metrics", "error", err)
+		logs.Error("this worker serves no metrics", "error", err)
 	}
 })
 
@@ -67,12 +67,12 @@ func serve(addr string, ports int) (net.Addr, error) {
 		return nil, err
 	}
 	served.addrs[addr] = listener.Addr()
-	server := &http.Server{Handler: Handler(), ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
+	server := &http.Server{Handler: Handler(), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
 	go func() {
 		err := server.Serve(listener)
-		slog.Error("metrics are no longer served", "addr", listener.Addr().String(), "error", err)
+		logs.Error("metrics are no longer served", "addr", listener.Addr().String(), "error", err)
 	}()
-	slog.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")
+	logs.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")
 	return listener.Addr(), nil
 }
 

@@ -65,3 +65,32 @@ func TestCountRefusesWindowsThatCannotWork(t *testing.T) {
 		}
 	}
 }
+
+func TestCountKeepsAMessagesOwnWindowHoweverLate(t *testing.T) {
+	t.Parallel()
+	ps := pubsubtest.New(t, pubsubtest.Topic("clicks", "clicks-late"), pubsubtest.Topic("counts", "counts-in"))
+	p, err := pipelines.Count{
+		Subscription: ps.Subscription("clicks-late"), Topic: ps.Topic("counts"), Window: time.Second, KeyAttribute: "page",
+		Read:  []source.Option{source.Connect(ps.Connection()), source.TimestampAttribute("at"), source.WatermarkDelay(time.Second), source.KeepLateTimestamps()},
+		Write: []sink.Option{sink.Connect(ps.Connection())},
+	}.Pipeline()
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	stopped := make(chan error, 1)
+	go func() { stopped <- pipelines.Run(ctx, p) }()
+	ps.Publish("clicks", connector.Message{Data: []byte("closes a window")})
+	ps.Await("counts-in", 1)
+
+	// The key begins as those do that carry a window.
+	ps.Publish("clicks", connector.Message{Attributes: map[string]string{"page": "\x007 up", "at": "2024-05-01T12:00:10.5Z"}})
+	const want = `{"key":"\u00007 up","windowStart":"2024-05-01T12:00:10Z","windowEnd":"2024-05-01T12:00:11Z","count":1}`
+	if got := string(ps.Await("counts-in", 1)[0].Data); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	stop()
+	if err := <-stopped; err != nil {
+		t.Error(err)
+	}
+}

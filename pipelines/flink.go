@@ -2,12 +2,20 @@ package pipelines
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
+	"regexp"
+	"slices"
 	"time"
 
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/flink"
 )
 
 // Flink says where and how [OnFlink] runs a pipeline. Only JobEndpoint is needed.
@@ -27,13 +35,47 @@ type Flink struct {
 	// Flink is acked after one to two intervals.
 	CheckpointInterval time.Duration
 	// ResumeFrom is the checkpoint that the error of an earlier run of the same
-	// pipeline named.
+	// pipeline named. A named job needs it only to adopt state from elsewhere.
 	ResumeFrom string
+	// JobName makes the job the only one of that name on the cluster. [Run]
+	// attaches to it if it runs, resumes it from its last checkpoint if it does
+	// not, and otherwise starts it. The name's record is kept in the cluster's
+	// checkpoint directory, which this process must be able to read and write.
+	JobName string
 }
 
+// A job's name is also a folder's, on any file system.
+var jobName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$`)
+
+func jobNameSetting() string { return errs.Setting("Flink.JobName", "--job-name") }
+
+// A ResumeError says that a job on Flink has ended, or may yet, with results of
+// acked messages in a checkpoint. Starting it afresh would lose them. Find it in
+// [Run]'s error with errors.As.
+type ResumeError struct {
+	// Checkpoint is the value for [Flink.ResumeFrom], which a named job does not
+	// need. It is empty if Flink could not tell in time which is the last.
+	Checkpoint string
+	// Directory is set in place of Checkpoint if the job may have checkpoints: the
+	// last is the highest chk-N in it. If neither is set, someone else stopped the
+	// job, and has its savepoint.
+	Directory string
+
+	err error
+}
+
+func (e *ResumeError) Error() string {
+	if e.err == nil {
+		return "the job must be resumed from " + cmp.Or(e.Checkpoint, e.Directory)
+	}
+	return e.err.Error()
+}
+
+// Unwrap returns why the job ended.
+func (e *ResumeError) Unwrap() error { return e.err }
+
 const (
-	defaultCheckpointInterval = 5 * time.Second
-	minCheckpointInterval     = 100 * time.Millisecond
+	minCheckpointInterval = 100 * time.Millisecond
 	// A reader takes a minute without a commit to mean that checkpoints are off, and waits.
 	maxCheckpointInterval = 20 * time.Second
 )
@@ -41,11 +83,9 @@ const (
 // OnFlink makes [Run] submit the pipeline to a Flink cluster, and stay with it.
 //
 // Flink restarts a failed job from its last checkpoint, so source.Read may be
-// followed by a shuffle. When Run's context ends the job is drained: it stops reading,
-// and every open window is written. If the job ends in any other way while
-// Flink holds results of acked messages, the error names the checkpoint to give
-// as [Flink.ResumeFrom]. Run adds a branch to the pipeline, by which workers
-// learn of a drain.
+// followed by a shuffle. When Run's context ends the job is stopped as
+// [AtStop] says. If it ends in any other way while Flink holds results of
+// acked messages, the error is a [ResumeError].
 func OnFlink(f Flink) Option {
 	return func(s *settings) { s.flink = &f }
 }
@@ -64,6 +104,8 @@ func (f Flink) Validate() error {
 		return fmt.Errorf("the parallelism %d must be 1 to %d", f.Parallelism, worker.MaxParallelism)
 	case f.CheckpointInterval != 0 && (f.CheckpointInterval < minCheckpointInterval || f.CheckpointInterval > maxCheckpointInterval):
 		return fmt.Errorf("the checkpoint interval %v must be %v to %v, since acks wait for checkpoints", f.CheckpointInterval, minCheckpointInterval, maxCheckpointInterval)
+	case f.JobName != "" && !jobName.MatchString(f.JobName):
+		return fmt.Errorf("the job name %.200q must be a letter or digit, and then up to 99 letters, digits, dots, dashes and underscores", f.JobName)
 	}
 	return nil
 }
@@ -73,29 +115,53 @@ func isHostPort(address string) bool {
 	return err == nil && host != "" && port != ""
 }
 
-// options returns those of Beam's Flink runner. Restarts are left to the
-// cluster, whose default with checkpoints is to back off and never give up.
-func (f Flink) options(name string) map[string]any {
-	interval := cmp.Or(f.CheckpointInterval, defaultCheckpointInterval)
-	options := map[string]any{
-		"job_name":               name,
-		"streaming":              true,
-		"parallelism":            max(f.Parallelism, 1),
-		"checkpointing_interval": interval.Milliseconds(),
-		// Acks rely on a task hearing that one checkpoint is complete before the next begins.
-		"num_concurrent_checkpoints":    1,
-		"min_pause_between_checkpoints": (interval / 2).Milliseconds(),
+// suits reports why the pipeline cannot run with these settings.
+func (f Flink) suits(plan *ackplan.Plan, keepState bool) error {
+	if plan.RemovesRedeliveries() && f.JobName == "" {
+		return fmt.Errorf("%s keeps state from one run to the next, so it needs %s", errs.Setting("source.RemoveRedeliveries", "--exact"), jobNameSetting())
+	}
+	// Beam's runner spins for ever if a drain finds a group that awaits a checkpoint.
+	// Readers that end by themselves let checkpoints go on until none does.
+	if plan.RemovesRedeliveries() && !keepState {
+		return errors.New(errs.Setting(
+			"a job with source.RemoveRedeliveries cannot be drained at a stop: leave out pipelines.AtStop; to fire its windows, run it with source.StopWhenIdle or source.StopAfter",
+			"a job with --exact cannot be drained at a stop: leave out --at-stop; to fire its windows, run it with --until-idle"))
+	}
+	for _, source := range plan.Sources {
+		switch read := source.Describe(); {
+		case f.JobName != "" && read.OfTopic:
+			return fmt.Errorf("a read of a topic makes a new subscription at each start, so a job with %s would miss messages: read a subscription", jobNameSetting())
+		case keepState && read.WithReceipts:
+			return fmt.Errorf("messages of %s are acked by receipts, so a savepoint would hold what is also delivered again, and count it twice: use %s, or let the stop fire its windows",
+				read.Name, errs.Setting("source.Read with source.RemoveRedeliveries", "--exact"))
+		}
+	}
+	return nil
+}
 
-		"finish_bundle_before_checkpointing":              true,
-		"externalized_checkpoints_enabled":                true,
-		"retain_externalized_checkpoints_on_cancellation": true,
-		// A reader's next turn waits this long to be sent to its worker.
-		"max_bundle_time_mills": 50,
-		// Otherwise a restarted task could be given its old worker, even a dead one.
-		"environment_cache_millis": 0,
+func runOnFlink(ctx context.Context, plan *ackplan.Plan, cfg settings) error {
+	f := *cfg.flink
+	if err := f.Validate(); err != nil {
+		return errs.Permanent(fmt.Errorf("pipelines.OnFlink: %w", err))
 	}
-	if f.ResumeFrom != "" {
-		options["savepoint_path"] = f.ResumeFrom
+	keepState := cfg.atStop == KeepWindows || cfg.atStop == 0 && plan.RemovesRedeliveries()
+	if err := f.suits(plan, keepState); err != nil {
+		return errs.Permanent(err)
 	}
-	return options
+	workers := worker.NewJob(cfg.shutdownTimeout)
+	err := flink.Run(ctx, plan.Pipeline, workers, flink.Settings{
+		JobEndpoint: f.JobEndpoint, WorkerPool: f.WorkerPool, RESTURL: f.RESTURL,
+		Parallelism: f.Parallelism, CheckpointInterval: f.CheckpointInterval, ResumeFrom: f.ResumeFrom,
+		JobName: f.JobName, KeepState: keepState, Layout: plan.Layout(),
+		Exact: plan.RemovesRedeliveries(), ForeignStreams: plan.ForeignStreams(),
+		ReadsOn:  slices.ContainsFunc(plan.Sources, func(s ackplan.Source) bool { return !s.Describe().EndsByItself }),
+		Restarts: cfg.restarts, HoldsAcked: plan.HoldsAcked,
+	})
+	if err == nil {
+		finish(ctx, plan, workers)
+	}
+	if resume, ok := errors.AsType[*flink.ResumeError](err); ok {
+		return jobservice.Summarize(&ResumeError{Checkpoint: resume.Checkpoint, Directory: resume.Directory, err: err})
+	}
+	return err
 }

@@ -8,9 +8,6 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-
-	"github.com/beampubsub/beampubsub/internal/client/errs"
-	"github.com/beampubsub/beampubsub/internal/flink"
 )
 
 // The tests that need a cluster are in integration/flink.
@@ -22,6 +19,7 @@ func TestFlinkValidate(t *testing.T) {
 		"worker pool":         {JobEndpoint: endpoint, WorkerPool: ":50000"},
 		"REST API":            {JobEndpoint: endpoint, RESTURL: "flink:8081"},
 		"parallelism":         {JobEndpoint: endpoint, Parallelism: -1},
+		"job name":            {JobEndpoint: endpoint, JobName: "../orders"},
 		"checkpoint interval": {JobEndpoint: endpoint, CheckpointInterval: -time.Second},
 	} {
 		if err := f.Validate(); err == nil || !strings.Contains(err.Error(), want) {
@@ -30,23 +28,6 @@ func TestFlinkValidate(t *testing.T) {
 	}
 	if err := (Flink{JobEndpoint: endpoint}).Validate(); err != nil {
 		t.Error(err)
-	}
-}
-
-func TestFlinkRESTAddressWorksFromTheSubmitter(t *testing.T) {
-	for master, want := range map[string]string{
-		"flink:9000":         "http://flink:9000",
-		"flink":              "http://flink:8081",
-		"https://flink:8443": "https://flink:8443",
-		"localhost:8081":     "http://jobs:8081",
-		"127.0.0.1:1":        "http://jobs:1",
-		"[auto]":             "",
-		"[local]":            "",
-		"":                   "",
-	} {
-		if got, err := restURL(master, "jobs:8099"); got != want || (err == nil) != (want != "") {
-			t.Errorf("restURL(%q) = %q, %v; want %q", master, got, err, want)
-		}
 	}
 }
 
@@ -66,33 +47,6 @@ func TestFlinkJobServerThatHangsUp(t *testing.T) {
 	err = Run(t.Context(), p, OnFlink(Flink{JobEndpoint: listener.Addr().String()}))
 	if err == nil || !strings.Contains(err.Error(), "no Beam job server answers") || strings.Contains(err.Error(), "\n") {
 		t.Errorf("got %v, want one line about the job server", err)
-	}
-}
-
-func TestFlinkRestartsAreCountedInARow(t *testing.T) {
-	r := &flinkRun{settings: settings{restarts: 2, flink: new(Flink)}}
-	fail := func() error { return r.noteFailure(flink.Failure{Trace: "java.io.IOException: gone"}, flink.Running) }
-	for range 3 {
-		r.checkpoints += progressCheckpoints
-		for range 2 {
-			if err := fail(); err != nil {
-				t.Fatalf("gave up despite progress: %v", err)
-			}
-		}
-	}
-	r.checkpoints++ // too few to have acked anything
-	if err := fail(); err == nil || !strings.Contains(err.Error(), "2 restarts in a row") || !strings.Contains(err.Error(), "gone") {
-		t.Errorf("got %v, want to give up and name the cause", err)
-	}
-}
-
-func TestFlinkPoolIsAwaitedOnlyIfItOnceAnswered(t *testing.T) {
-	const trace = "at ExternalEnvironmentFactory.createEnvironment\nCaused by: java.net.ConnectException: Connection refused\n\tat x"
-	for checkpoints, permanent := range []bool{true, false} {
-		r := &flinkRun{checkpoints: checkpoints, pool: "pool:1"}
-		if err := r.explain(trace); errs.IsPermanent(err) != permanent || !strings.Contains(err.Error(), "pool:1") {
-			t.Errorf("after %d checkpoints got %v, want permanent = %v", checkpoints, err, permanent)
-		}
 	}
 }
 

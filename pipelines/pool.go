@@ -2,10 +2,12 @@ package pipelines
 
 import (
 	"context"
-	"log/slog"
 
 	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
+	"github.com/beampubsub/beampubsub/internal/beam/runner"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
 // ServeWorkers makes this process the worker pool of a Flink task manager, on
@@ -16,7 +18,7 @@ import (
 // The process outlives the restarts of its tasks. When one ends, its clients
 // are closed within the [ShutdownTimeout] and its messages handed back, and
 // what that leaves is counted in the residue, which [ServeMetrics] shows. Other
-// options have no effect here. Values in ctx reach the DoFns.
+// options but [Trace] have no effect here. Values in ctx reach the DoFns.
 //
 // When ctx ends the running tasks fail, and Flink restarts them. ServeWorkers
 // then returns nil, or an error that matches shutdown.ErrAbandoned.
@@ -25,15 +27,16 @@ func ServeWorkers(ctx context.Context, addr string, options ...Option) error {
 	if err != nil {
 		return err
 	}
+	ctx = tracing.With(ctx, cfg.tracer)
 	if err := cfg.serveMetrics(); err != nil {
 		return err
 	}
 	workers := worker.NewJob(cfg.shutdownTimeout)
-	pool, err := jobservice.StartPool(workers.Attach(ctx), addr)
+	pool, err := jobservice.StartPool(workers.Attach(runner.Flink.Attach(ctx)), addr)
 	if err != nil {
 		return err
 	}
-	slog.Info("worker pool listening", "address", pool.Addr())
+	logs.Info("worker pool listening", "address", pool.Addr())
 	<-ctx.Done()
 	// No drain: Flink would record the sources as finished, and never read again.
 	workers.Forgive()

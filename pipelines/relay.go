@@ -8,6 +8,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/connector/source"
+	"github.com/beampubsub/beampubsub/internal/message/filter"
 )
 
 // Relay copies a subscription to a topic: data, attributes and ordering key
@@ -19,12 +20,24 @@ type Relay struct {
 
 	Read  []source.Option
 	Write []sink.Option
+
+	// Filter, if set, picks the messages to copy, in the syntax of a subscription's
+	// filter. The others are acked, and counted.
+	Filter string
 }
 
 // Pipeline builds the relay, for [Run]. A wrong name or option is an error.
 func (r Relay) Pipeline() (*beam.Pipeline, error) {
+	wanted, err := filter.Parse(r.Filter)
+	if err != nil {
+		return nil, fmt.Errorf("pipelines.Relay: the Filter is wrong: %w", err)
+	}
 	return build(func(s beam.Scope) {
-		sink.Write(s, r.Topic, source.Read(s, r.Subscription, r.Read...), r.Write...)
+		messages := source.Read(s, r.Subscription, r.Read...)
+		if !wanted.IsZero() {
+			messages = beam.ParDo(s.Scope("filter"), &filterFn{Expression: r.Filter, Subscription: r.Subscription}, messages)
+		}
+		sink.Write(s, r.Topic, messages, r.Write...)
 	})
 }
 

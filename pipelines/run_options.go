@@ -5,6 +5,9 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/limits"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
 // An Option changes how a pipeline is run.
@@ -12,8 +15,12 @@ type Option func(*settings)
 
 type settings struct {
 	shutdownTimeout time.Duration
+	wait            time.Duration
 	restarts        int
 	acceptEarlyAcks bool
+	keepFor         time.Duration
+	atStop          OpenWindows
+	tracer          *tracing.Tracer
 	metricsAddr     string
 	flink           *Flink // nil for Prism
 }
@@ -33,8 +40,45 @@ func Restarts(n int) Option {
 	return func(s *settings) { s.restarts = n }
 }
 
-// AcceptEarlyAcks runs a pipeline even if it could ack a message before a write
-// that depends on it. A failure or a crash may then lose messages.
+// KeepElementsFor admits, on Prism, steps that have state or timers, and steps
+// that move timestamps forward. d is how long after its event time one of them
+// may keep an element, or how far it may move one.
+//
+// A message is acked only once the watermark is d past it, and no timer holds
+// the step's output behind that. After a crash or a stop, state is rebuilt from
+// the messages that were not yet acked, and not from older ones. Flink keeps
+// state in its checkpoints, and does not need this.
+func KeepElementsFor(d time.Duration) Option {
+	return func(s *settings) { s.keepFor = d }
+}
+
+// OpenWindows says what a stop does with windows that have not closed, and with timers that are not due.
+type OpenWindows int
+
+const (
+	// HandBackWindows leaves them unfired and nacks their messages, so that the
+	// next run writes each window whole. It works only on Prism.
+	HandBackWindows OpenWindows = iota + 1
+	// FireWindows writes them as they are, and acks their messages. The next run
+	// may write a second row for the same window.
+	FireWindows
+	// KeepWindows keeps them, and all other state, in a savepoint, from which the
+	// next run goes on, even with a newer build. It needs a [Flink.JobName].
+	KeepWindows
+)
+
+// AtStop chooses what a stop does with open windows. On Prism they are handed
+// back by default, unless they hold messages of a topic or of
+// source.ReadWithReceipts, as those of [Count] do. A read that ends by itself
+// always fires them. On Flink they are fired by default, and always kept if the pipeline
+// has source.RemoveRedeliveries.
+func AtStop(action OpenWindows) Option {
+	return func(s *settings) { s.atStop = action }
+}
+
+// AcceptEarlyAcks runs a pipeline as it is, and refuses nothing. On Prism,
+// source.Read then acks a message when its own bundle ends, so a failure or a
+// crash loses what is behind a shuffle.
 func AcceptEarlyAcks() Option {
 	return func(s *settings) { s.acceptEarlyAcks = true }
 }
@@ -47,6 +91,15 @@ func newSettings(options []Option) (settings, error) {
 	switch {
 	case s.shutdownTimeout <= 0:
 		return s, fmt.Errorf("pipelines.ShutdownTimeout: %v must be above zero", s.shutdownTimeout)
+	case s.shutdownTimeout > limits.LongestDuration:
+		return s, fmt.Errorf("pipelines.ShutdownTimeout: %v is too long: the limit is %v", s.shutdownTimeout, limits.LongestDuration)
+	case s.keepFor < 0 || s.keepFor > 0 && s.keepFor < time.Millisecond:
+		return s, fmt.Errorf("pipelines.KeepElementsFor: %v must be a millisecond or more", s.keepFor)
+	case s.atStop < 0 || s.atStop > KeepWindows:
+		return s, fmt.Errorf("pipelines.AtStop: %d is not HandBackWindows, FireWindows or KeepWindows", s.atStop)
+	case s.atStop == KeepWindows && (s.flink == nil || s.flink.JobName == ""):
+		return s, fmt.Errorf("%s needs a job on Flink with %s, by which the next start finds its state",
+			errs.Setting("pipelines.AtStop(pipelines.KeepWindows)", "--at-stop keep"), jobNameSetting())
 	case s.restarts < -1:
 		return s, fmt.Errorf("pipelines.Restarts: %d must be zero or more, or -1 for no limit", s.restarts)
 	}

@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/transforms/stats"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/sink"
@@ -106,7 +108,7 @@ func TestRestartsRunOutWithAShortError(t *testing.T) {
 			err := <-r.done
 			short, long := fmt.Sprint(err), fmt.Sprintf("%+v", err)
 			t.Log(short)
-			if attempts.Load() != 3 || !strings.HasSuffix(short, "the database is down") || len(short) > 150 || len(long) < 2*len(short) {
+			if attempts.Load() != 3 || !strings.Contains(short, `the database is down (on message "1"`) || len(short) > 350 || len(long) < 2*len(short) {
 				t.Errorf("after %d attempts, got %s", attempts.Load(), long)
 			}
 		})
@@ -135,8 +137,9 @@ func TestAnUnsafePipelineRunsOnlyIfTheRiskIsAccepted(t *testing.T) {
 	r := newSteppedRelay(t, "a")
 	p, s := beam.NewPipelineWithRoot()
 	messages := source.Read(s, r.Subscription("from-sub"), source.Connect(r.Connection()), source.StopAfter(1))
-	sink.Write(s, r.Topic("onto"), beam.Reshuffle(s, messages), sink.Connect(r.Connection()))
-	if err := pipelines.Run(t.Context(), p); err == nil || !strings.Contains(err.Error(), "ReadWithReceipts") || r.Stats("from-sub").Delivered != 0 {
+	sessions := beam.WindowInto(s, window.NewSessions(time.Minute), messages)
+	sink.Write(s, r.Topic("onto"), beam.DropKey(s, stats.Count(s, sessions)), sink.Connect(r.Connection()), sink.EncodeJSON())
+	if err := pipelines.Run(t.Context(), p); !errors.Is(err, pipelines.ErrRefused) || !errors.Is(err, pipelines.ErrPermanent) || r.Stats("from-sub").Delivered != 0 {
 		t.Fatalf("got %v", err)
 	}
 	if err := pipelines.Run(t.Context(), p, pipelines.AcceptEarlyAcks()); err != nil || r.Stats("onto-sub").Backlog != 1 {

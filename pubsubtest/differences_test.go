@@ -39,6 +39,19 @@ var differences = []difference{
 	{"Exactly-once: the same ack twice", "accepted", "refused", exactlyOnce, repeatedAck},
 	{"Exactly-once and ordered: one request acks out of order", "accepted", "refused", slices.Concat(ordered, exactlyOnce), shuffledAcks},
 	{"An expiration policy under a day", "refused", "accepted", nil, shortExpiration},
+	{"A retry policy", "backs off", "ignored", options{pubsubtest.RetryPolicy(10*time.Minute, 10*time.Minute)}, retryBackoff},
+	{"A Pull from a push subscription", "refused", "accepted", nil, pullFromPush},
+	{"An update of labels", "accepted", "refused", nil, updateLabels},
+	{"`UpdateSnapshot`", "accepted", "unimplemented", nil, updateSnapshot},
+	{"`DetachSubscription`", "accepted", "unimplemented", nil, detach},
+	{"A protobuf schema", "accepted", "unimplemented", nil, protobufSchema},
+	{"A schema's refusal of a message", "names the field", "gives no cause", nil, refusalCause},
+	{"A list of revisions", "newest first", "oldest first", nil, revisionOrder},
+	{"Binary Avro with bytes left over", "refused", "accepted", nil, validating(`"int"`, pb.Encoding_BINARY, "\x02\x02")},
+	{"Avro's JSON with text left over", "refused", "accepted", nil, validating(`"int"`, pb.Encoding_JSON, `{"a": 1} x`)},
+	{"Avro's JSON with 1.5 for an `int`", "refused", "accepted", nil, validating(`"int"`, pb.Encoding_JSON, `{"a": 1.5}`)},
+	{"Avro's JSON with U+0100 in `bytes`", "refused", "accepted", nil, validating(`"bytes"`, pb.Encoding_JSON, `{"a": "\u0100"}`)},
+	{"REST: a body without JSON's content type", "accepted", "refused", nil, formContentType},
 }
 
 func choose(condition bool, yes, no string) string {
@@ -54,6 +67,8 @@ func verdict(err error) string {
 		return "accepted"
 	case codes.InvalidArgument:
 		return "refused"
+	case codes.Unimplemented:
+		return "unimplemented"
 	}
 	return err.Error()
 }

@@ -64,6 +64,13 @@ func (k *Kit) Publish(topic string, messages ...connector.Message) {
 	k.check(k.Send(ctx, topic, messages...))
 }
 
+// PublishAt is Publish with a publish time of your choice, past or future. The
+// messages are delivered at once. It fails on Google's emulator.
+func (k *Kit) PublishAt(topic string, publishTime time.Time, messages ...connector.Message) {
+	k.t.Helper()
+	k.check(k.SendAt(topic, publishTime, messages...))
+}
+
 // Await waits for the next n messages of a subscription, and acks them.
 func (k *Kit) Await(subscription string, n int) []connector.Message {
 	k.t.Helper()

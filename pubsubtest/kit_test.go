@@ -92,3 +92,18 @@ func TestMissingEmulator(t *testing.T) {
 		})
 	}
 }
+
+func TestPublishAtSetsThePublishTime(t *testing.T) {
+	ps := pubsubtest.New(t, pubsubtest.Topic("orders", "orders-in"))
+	for _, at := range []time.Time{time.Date(2020, 2, 29, 12, 0, 0, 123456789, time.UTC), time.Now().Add(time.Hour)} {
+		ps.PublishAt("orders", at, pubsubtest.Text("tea", "milk")...)
+		for _, m := range ps.Await("orders-in", 2) {
+			if !m.PublishTime.Equal(at) {
+				t.Errorf("got %v, want %v", m.PublishTime, at)
+			}
+		}
+	}
+	if err := ps.SendAt("orders", time.Time{}, pubsubtest.Text("tea")...); err == nil {
+		t.Error("a time that the broker cannot store was accepted")
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/types/known/durationpb"
 )
 
 // Option configures [New] and [Listen].
@@ -70,4 +71,18 @@ func DeadLetterPolicy(topic string, attempts int32) SubscriptionOption {
 // RetainAcked keeps acked messages, so that a seek to a time can bring them back.
 func RetainAcked() SubscriptionOption {
 	return func(s *pb.Subscription) { s.RetainAckedMessages = true }
+}
+
+// RetryPolicy delays the redelivery of a message whose lease was nacked or ran
+// out. The wait doubles with each attempt, from least to most, up to 10 min.
+// Google's emulator ignores it.
+func RetryPolicy(least, most time.Duration) SubscriptionOption {
+	return func(s *pb.Subscription) {
+		s.RetryPolicy = &pb.RetryPolicy{MinimumBackoff: durationpb.New(least), MaximumBackoff: durationpb.New(most)}
+	}
+}
+
+// Push posts each message to url, in place of waiting for a pull.
+func Push(url string) SubscriptionOption {
+	return func(s *pb.Subscription) { s.PushConfig = &pb.PushConfig{PushEndpoint: url} }
 }

@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
@@ -124,6 +125,12 @@ func (s *Server) DeleteSubscription(name string) error {
 // Send publishes any number of messages, in order.
 func (s *Server) Send(ctx context.Context, topic string, messages ...connector.Message) error {
 	return s.front.Publish(ctx, s.Topic(topic), messages...)
+}
+
+// SendAt is Send with a publish time of your choice, past or future. The
+// messages are delivered at once. It fails on Google's emulator.
+func (s *Server) SendAt(topic string, publishTime time.Time, messages ...connector.Message) error {
+	return s.front.PublishAt(s.Topic(topic), publishTime, messages...)
 }
 
 // Receive pulls and acks until it has n messages. If ctx ends first, it returns

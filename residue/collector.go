@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// Collector returns a Prometheus collector of the six counters, present at
+// Collector returns a Prometheus collector of the counters, present at
 // zero from the first scrape, and of the gauge
 // beampubsub_abandoned_shutdowns_running. Register it where you like.
 func Collector() prometheus.Collector { return collector{} }

@@ -7,11 +7,11 @@
 package residue
 
 import (
-	"log/slog"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/shutdown"
 )
 
@@ -23,7 +23,22 @@ const (
 	Publisher           Owner = "publisher"
 	DeadLetterPublisher Owner = "dead_letter_publisher"
 	Subscriber          Owner = "subscriber"
+	ArchiveWriter       Owner = "archive_writer"
+	SchemaClient        Owner = "schema_client"
+	CallPool            Owner = "call_pool" // The calls of a process.Map.
+	Lookup              Owner = "lookup"
+	SpanExporter        Owner = "span_exporter"
 )
+
+// owners are in the order of a Snapshot. A new one gets a group at the end, so
+// that no counter moves.
+var owners = [][]Owner{
+	{Publisher, DeadLetterPublisher, Subscriber},
+	{ArchiveWriter},
+	{SchemaClient},
+	{CallPool, Lookup},
+	{SpanExporter},
+}
 
 // Kind tells an overrun, which is a tuning signal, from an unreported failure,
 // which is an incident.
@@ -35,7 +50,7 @@ const (
 	FailureUnreported Kind = "failures_unreported"
 )
 
-// Count is one of the six counters.
+// Count is one of the counters.
 type Count struct {
 	Owner Owner
 	Kind  Kind
@@ -81,11 +96,11 @@ var process struct {
 func (o Owner) Watch(resource string, c *shutdown.Closer) *shutdown.Closer {
 	c.OnAbandoned = func(err *shutdown.AbandonedError) {
 		record(Incident{Owner: o, Kind: ShutdownAbandoned, Resource: resource, Error: err.Error(), ended: err.Ended})
-		slog.Warn("a close overran its budget and was abandoned", "owner", string(o), "resource", resource, "waited", err.Waited.Round(time.Millisecond))
+		logs.Warn("a close overran its budget and was abandoned", "owner", string(o), "resource", resource, "waited", err.Waited.Round(time.Millisecond))
 	}
 	c.OnFailed = func(err error) {
 		record(Incident{Owner: o, Kind: FailureUnreported, Resource: resource, Error: err.Error()})
-		slog.Error("a failure was left with nobody to receive it", "owner", string(o), "resource", resource, "error", err.Error())
+		logs.Error("a failure was left with nobody to receive it", "owner", string(o), "resource", resource, "error", err.Error())
 	}
 	return c
 }
@@ -114,14 +129,16 @@ func hasEnded(ended <-chan struct{}) bool {
 	}
 }
 
-// Snapshot returns the six counters, always in the same order.
+// Snapshot returns every counter, always in the same order.
 func Snapshot() []Count {
 	process.Lock()
 	defer process.Unlock()
-	counts := make([]Count, 0, 6)
-	for _, kind := range []Kind{ShutdownAbandoned, FailureUnreported} {
-		for _, owner := range []Owner{Publisher, DeadLetterPublisher, Subscriber} {
-			counts = append(counts, Count{owner, kind, process.counts[counter{owner, kind}]})
+	var counts []Count
+	for _, group := range owners {
+		for _, kind := range []Kind{ShutdownAbandoned, FailureUnreported} {
+			for _, owner := range group {
+				counts = append(counts, Count{owner, kind, process.counts[counter{owner, kind}]})
+			}
 		}
 	}
 	return counts

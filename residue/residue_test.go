@@ -28,6 +28,16 @@ func ExampleSnapshot() {
 	// beampubsub_publisher_failures_unreported_total 0
 	// beampubsub_dead_letter_publisher_failures_unreported_total 0
 	// beampubsub_subscriber_failures_unreported_total 0
+	// beampubsub_archive_writer_shutdowns_abandoned_total 0
+	// beampubsub_archive_writer_failures_unreported_total 0
+	// beampubsub_schema_client_shutdowns_abandoned_total 0
+	// beampubsub_schema_client_failures_unreported_total 0
+	// beampubsub_call_pool_shutdowns_abandoned_total 0
+	// beampubsub_lookup_shutdowns_abandoned_total 0
+	// beampubsub_call_pool_failures_unreported_total 0
+	// beampubsub_lookup_failures_unreported_total 0
+	// beampubsub_span_exporter_shutdowns_abandoned_total 0
+	// beampubsub_span_exporter_failures_unreported_total 0
 }
 
 func ExampleCollector() {
@@ -35,7 +45,7 @@ func ExampleCollector() {
 	registry.MustRegister(residue.Collector())
 	families, _ := registry.Gather()
 	fmt.Println(len(families), "metrics")
-	// Output: 7 metrics
+	// Output: 17 metrics
 }
 
 func wantAboveZero(t *testing.T, want map[string]float64) {

@@ -111,7 +111,8 @@ func (r *closing) run(ctx context.Context) {
 	if !r.decided.CompareAndSwap(false, true) || r.overran {
 		r.overran = true
 		if r.err != nil && !errors.Is(r.err, ctx.Err()) {
-			slog.Warn("an abandoned close has ended", "closing", r.closer.Name, "error", r.err.Error())
+			// Close may be waiting for this goroutine, and must not wait for a blocked log.
+			go slog.Warn("an abandoned close has ended", "closing", r.closer.Name, "error", r.err.Error())
 		}
 		return
 	}

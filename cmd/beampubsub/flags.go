@@ -36,6 +36,8 @@ type clientFlags struct {
 
 	writing         publisher.Config
 	deadLetterTopic string
+
+	filter filterValue
 }
 
 func (f *clientFlags) declareSubscription(cmd *cobra.Command, usage string) {
@@ -55,7 +57,7 @@ func (f *clientFlags) declareReading(flags *pflag.FlagSet) {
 	flags.Var(durationFrom(&r.UntilIdle, 0, 0), "until-idle", "stop once the subscription has been empty for so long")
 	flags.StringVar(&f.timestampAttribute, "timestamp-attribute", "", "take event time from the attribute `NAME`, not from the publish time")
 	flags.StringVar(&r.IDAttribute, "id-attribute", "", "remove duplicates, by the attribute `NAME`")
-	flags.Var(integer(&r.Streams, 1, 1, 64), "streams", "streams to the subscription; each carries about 10 MB/s")
+	flags.Var(integer(&r.Streams, 0, 1, subscriber.MaxStreams), "streams", "a fixed number of streams, of about 10 MB/s each (default: as many as the load needs)")
 	flags.Var(integer(&r.MaxMessages, subscriber.DefaultMaxMessages, 1, math.MaxInt), "max-outstanding-messages", "flow control: messages received and not yet dealt with")
 	flags.Var(size(&r.MaxBytes, subscriber.DefaultMaxBytes, math.MaxInt), "max-outstanding-bytes", "flow control: the size of those messages")
 	flags.Var(duration(&r.MaxLease, subscriber.DefaultMaxLease), "max-lease", "the longest that a message is kept from being delivered again")
@@ -71,15 +73,27 @@ func (f *clientFlags) declareWriting(flags *pflag.FlagSet) {
 	flags.BoolVar(&w.Gzip, "gzip", false, "compress requests on the wire")
 }
 
+func (f *clientFlags) declareRate(flags *pflag.FlagSet) {
+	flags.Var(perSecond(&f.writing.Rate), "rate", "publish at most so many messages a second")
+}
+
+// declareFilter is given what becomes of the messages that do not match.
+func (f *clientFlags) declareFilter(flags *pflag.FlagSet, others string) {
+	flags.Var(&f.filter, "filter", "publish only what matches, in the syntax of a subscription's filter; the others "+others)
+}
+
 func declareFormat(cmd *cobra.Command, target *lines.Format) {
 	*target = lines.Lines
-	cmd.Flags().Var(target, "format", "a message's data on each line, or Pub/Sub's JSON for it")
-	completeWith(cmd, "format", string(lines.Lines), string(lines.JSONL))
+	cmd.Flags().Var(target, "format", "a message's data on each line, Pub/Sub's JSON for it, or plain JSON by the topic's schema")
+	completeWith(cmd, "format", string(lines.Lines), string(lines.JSONL), string(lines.JSON))
 }
 
 func completeWith(cmd *cobra.Command, flag string, choices ...string) {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)))
 }
+
+// readAheadAtARate is how much work a command with --rate takes from its subscription.
+const readAheadAtARate = 30 * time.Second
 
 // resolve completes names and fills in the environment's defaults.
 func (f *clientFlags) resolve(cmd *cobra.Command, required ...string) (err error) {
@@ -101,6 +115,11 @@ func (f *clientFlags) resolve(cmd *cobra.Command, required ...string) (err error
 	}
 	f.reading.Connection, f.writing.Connection = f.connection, f.connection
 	f.project = projectOr(f.project)
+	if f.writing.Rate > 0 && !cmd.Flags().Changed("max-outstanding-messages") {
+		// What waits for the rate must not outlast its lease.
+		window := min(readAheadAtARate, f.reading.MaxLease/4)
+		f.reading.MaxMessages = int(min(float64(f.reading.MaxMessages), math.Ceil(f.writing.Rate*window.Seconds())))
+	}
 	return cmp.Or(
 		f.complete("--subscription", &f.reading.Subscription, names.Subscription),
 		f.complete("--topic", &f.writing.Topic, names.Topic),
@@ -140,7 +159,10 @@ func (f *clientFlags) publisherConfig() publisher.Config {
 func (f *clientFlags) sourceOptions() []source.Option {
 	r := f.reading
 	options := []source.Option{
-		source.Connect(f.connection), source.Streams(r.Streams), source.FlowControl(r.MaxMessages, r.MaxBytes), source.MaxLease(r.MaxLease),
+		source.Connect(f.connection), source.FlowControl(r.MaxMessages, r.MaxBytes), source.MaxLease(r.MaxLease),
+	}
+	if r.Streams > 0 {
+		options = append(options, source.Streams(r.Streams))
 	}
 	if r.UntilIdle > 0 {
 		options = append(options, source.StopWhenIdle(r.UntilIdle))
@@ -159,6 +181,9 @@ func (f *clientFlags) sinkOptions() []sink.Option {
 	options := []sink.Option{
 		sink.Connect(f.connection), sink.DeliveryTimeout(w.DeliveryTimeout), sink.MaxRefusals(w.MaxRefusals),
 		sink.Batch(w.BatchMessages, w.BatchBytes), sink.Linger(w.Linger), sink.MemoryBudget(w.Budget),
+	}
+	if w.Rate > 0 {
+		options = append(options, sink.RateLimit(w.Rate))
 	}
 	if w.Gzip {
 		options = append(options, sink.Gzip())

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -30,28 +31,36 @@ A message is acked only once its copy, or its dead letter, is published.`,
 			if err := f.resolve(cmd, "subscription", "topic"); err != nil {
 				return err
 			}
-			relay := pipelines.Relay{Subscription: f.reading.Subscription, Topic: f.writing.Topic, Read: f.sourceOptions(), Write: f.sinkOptions()}
+			f.writing.Rate /= float64(f.flink.Parallelism) // The sink's limit is for each worker.
+			relay := pipelines.Relay{Subscription: f.reading.Subscription, Topic: f.writing.Topic, Read: f.sourceOptions(), Write: f.sinkOptions(), Filter: f.filter.text}
 			return a.planJob(cmd, &f, relay.Pipeline)
 		},
 	}
 	f.declareRoute(cmd)
 	cmd.Flags().BoolVar(&f.ordered, "ordered", false, "warn if the subscription is not ordered; each key's order of delivery is always kept")
+	f.declareFilter(cmd.Flags(), "are acked and counted")
+	f.declareRate(cmd.Flags())
 	f.declareJob(cmd)
 	return cmd
 }
 
+var openWindows = map[string]pipelines.OpenWindows{"fire": pipelines.FireWindows, "hand-back": pipelines.HandBackWindows, "keep": pipelines.KeepWindows}
+
 func (a *app) count() *cobra.Command {
 	var (
-		f     jobFlags
-		count pipelines.Count
-		delay time.Duration
+		f      jobFlags
+		count  pipelines.Count
+		delay  time.Duration
+		atStop string
 	)
 	cmd := &cobra.Command{
 		Use:   "count --subscription S --topic T --window D",
 		Short: "Publish message counts for each window of time",
 		Long: `Publish {"key","windowStart","windowEnd","count"} for each fixed window of event
-time and each value of --key-attribute. A message is acked only once its row is
-published. A stop or a crash can give several rows for one window: they add up.`,
+time and each value of --key-attribute. A message is counted in its own window,
+and acked only once its row is published, or with --exact once a checkpoint holds
+it. Late messages, and a stop that fires open windows, give further rows for a
+window: they add up.`,
 		Example: `  beampubsub count --project shop --subscription clicks-in --topic clicks-per-minute \
       --window 1m --key-attribute page`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -62,13 +71,30 @@ published. A stop or a crash can give several rows for one window: they add up.`
 			if delay > 0 {
 				count.Read = append(count.Read, source.WatermarkDelay(delay))
 			}
-			return a.planJob(cmd, &f, count.Pipeline)
+			if count.Exact && !cmd.Flags().Changed("at-stop") {
+				atStop = "keep"
+			}
+			action, known := openWindows[atStop]
+			switch {
+			case !known:
+				return fmt.Errorf("--at-stop is %q: want fire, hand-back or keep", atStop)
+			case count.Exact && f.flink.JobName == "":
+				return errors.New(`--exact needs --runner flink and --job-name ("beampubsub flink --dir DIR" starts a cluster on this machine)`)
+			case action == pipelines.KeepWindows && !count.Exact:
+				return errors.New("--at-stop keep needs --exact, or the messages of open windows would be counted twice")
+			}
+			err := a.planJob(cmd, &f, count.Pipeline, pipelines.AtStop(action))
+			a.figures.Windows = a.figures.Reads
+			return err
 		},
 	}
 	f.declareRoute(cmd)
 	cmd.Flags().Var(duration(&count.Window, 0), "window", "the length of a window (required)")
 	cmd.Flags().StringVar(&count.KeyAttribute, "key-attribute", "", "count each value of the attribute `NAME` apart")
 	cmd.Flags().Var(duration(&delay, 0), "watermark-delay", "how far out of order messages may come (default 2s, or 1m with --timestamp-attribute)")
+	cmd.Flags().StringVar(&atStop, "at-stop", "fire", "`fire|hand-back|keep` open windows at a stop; handed back or kept, they are counted whole by the next run")
+	completeWith(cmd, "at-stop", "fire", "hand-back", "keep")
+	cmd.Flags().BoolVar(&count.Exact, "exact", false, "on Flink, with --job-name: count no message twice, give each row an id, and keep open windows at a stop")
 	f.declareJob(cmd)
 	return cmd
 }
@@ -81,7 +107,10 @@ type jobFlags struct {
 	flink   pipelines.Flink
 }
 
-var flinkFlags = []string{"job-endpoint", "worker-pool", "parallelism", "checkpoint-interval", "flink-rest", "resume-from"}
+// maxParallelism is Flink's own limit.
+const maxParallelism = 1 << 15
+
+var flinkFlags = []string{"job-endpoint", "worker-pool", "parallelism", "checkpoint-interval", "flink-rest", "resume-from", "job-name"}
 
 func (f *jobFlags) declareRoute(cmd *cobra.Command) {
 	f.declareSubscription(cmd, "the `NAME` of the subscription to read")
@@ -95,18 +124,23 @@ func (f *jobFlags) declareJob(cmd *cobra.Command) {
 	f.declareConnection(flags)
 	f.declareReading(flags)
 	f.declareWriting(flags)
+	f.declareRunner(cmd)
+}
 
+func (f *jobFlags) declareRunner(cmd *cobra.Command) {
+	flags := cmd.Flags()
 	flags.StringVar(&f.runner, "runner", "prism", "where to run: `prism|flink`; Prism is embedded")
 	completeWith(cmd, "runner", "prism", "flink")
 	flags.StringVar(&f.flink.JobEndpoint, "job-endpoint", "", "on Flink: the `HOST:PORT` of Beam's job server")
 	flags.StringVar(&f.flink.WorkerPool, "worker-pool", "", "on Flink: the `HOST:PORT` at which each task manager finds its worker (default: in this process)")
-	flags.Var(integer(&f.flink.Parallelism, 1, 1, math.MaxInt), "parallelism", "on Flink: the number of tasks that read")
+	flags.Var(integer(&f.flink.Parallelism, 1, 1, maxParallelism), "parallelism", "on Flink: the number of tasks that read")
 	flags.Var(duration(&f.flink.CheckpointInterval, 5*time.Second), "checkpoint-interval", "on Flink: the time between checkpoints")
 	flags.StringVar(&f.flink.RESTURL, "flink-rest", "", "on Flink: the `URL` of its REST API (default: the one that the job server uses)")
 	flags.StringVar(&f.flink.ResumeFrom, "resume-from", "", "on Flink: the `PATH` of the checkpoint that an earlier run's error named")
+	flags.StringVar(&f.flink.JobName, "job-name", "", "on Flink: keep one job of this `NAME`: attach to it, or resume it, or start it")
 }
 
-func (a *app) planJob(cmd *cobra.Command, f *jobFlags, build func() (*beam.Pipeline, error)) error {
+func (a *app) planJob(cmd *cobra.Command, f *jobFlags, build func() (*beam.Pipeline, error), more ...pipelines.Option) error {
 	options, err := f.runnerOptions(cmd)
 	if err != nil {
 		return err
@@ -115,7 +149,7 @@ func (a *app) planJob(cmd *cobra.Command, f *jobFlags, build func() (*beam.Pipel
 	if err != nil {
 		return err
 	}
-	options = append(options, pipelines.ShutdownTimeout(a.shutdownTimeout), pipelines.Restarts(f.restarts))
+	options = append(append(options, more...), pipelines.ShutdownTimeout(a.shutdownTimeout), pipelines.Restarts(f.restarts))
 	route := preflight.Route{Connection: f.connection, Subscription: f.reading.Subscription, Topic: f.writing.Topic, DeadLetterTopic: f.deadLetterTopic, Ordered: f.ordered}
 	a.task = func(ctx context.Context) error {
 		return route.Guard(ctx, func(ctx context.Context) error { return pipelines.Run(ctx, p, options...) })
@@ -130,6 +164,8 @@ func (f *jobFlags) runnerOptions(cmd *cobra.Command) ([]pipelines.Option, error)
 	switch {
 	case f.runner == "flink" && f.flink.JobEndpoint == "":
 		return nil, fmt.Errorf("--runner %s needs --job-endpoint", f.runner)
+	case cmd.Flags().Changed("job-name") && f.flink.JobName == "": // as from a shell variable that is not set
+		return nil, errors.New("--job-name is empty, which would start a second job: give a name, or leave it out")
 	case f.runner == "flink":
 		return []pipelines.Option{pipelines.OnFlink(f.flink)}, f.flink.Validate()
 	case f.runner != "prism":

@@ -6,22 +6,20 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"log/slog"
 	"os"
 	"regexp"
-	"runtime/debug"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/harness/init" // Beam's worker mode.
 
 	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/progress"
-	"github.com/beampubsub/beampubsub/internal/message/lines"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/monitoring"
-	"github.com/beampubsub/beampubsub/residue"
 )
 
 // The exit statuses.
@@ -36,7 +34,9 @@ const (
 type app struct {
 	console *progress.Console
 
+	trace           bool
 	verbose         bool
+	logFormat       logFormat
 	metricsAddr     string
 	shutdownTimeout time.Duration
 
@@ -44,27 +44,24 @@ type app struct {
 	// figures are what the summary reports, and quiet says that there is no live line.
 	figures progress.Figures
 	quiet   bool
+	// status is set once the task has ended and been reported.
+	status atomic.Pointer[int]
 }
 
-// gcPercent trades some CPU for memory, since Beam's code alone takes 50 MiB.
-// docs/performance.md has the figures with and without it.
-const gcPercent = 50
-
 func main() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
-	}
+	errs.NameFlags()
 	if startedByBeam(os.Args[1:]) {
 		flag.Parse()
 		beam.Init() // Serves as a worker, and exits.
 	}
 	a := &app{console: progress.NewConsole(os.Stderr)}
 	if cmd, err := a.root().ExecuteC(); err != nil {
+		a.logFormat = logFormatOf(os.Args[1:])
 		a.complain(fmt.Errorf("%w\nSee '%s --help'.", err, cmd.CommandPath())) //nolint:staticcheck // It is printed as it is.
-		os.Exit(exitUsage)
+		a.exit(exitUsage)
 	}
 	if a.task != nil {
-		os.Exit(a.run())
+		a.exit(a.run())
 	}
 }
 
@@ -77,11 +74,7 @@ func startedByBeam(args []string) bool {
 
 func (a *app) run() (status int) {
 	ctx := a.stopOnSignal()
-	level := slog.LevelInfo
-	if a.verbose {
-		level = slog.LevelDebug
-	}
-	slog.SetDefault(slog.New(slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: level})))
+	a.routeLogs()
 	if a.metricsAddr != "" {
 		if _, err := monitoring.Serve(a.metricsAddr); err != nil {
 			a.complain(err)
@@ -90,14 +83,14 @@ func (a *app) run() (status int) {
 	}
 
 	began, reports, hide := time.Now(), a.figures != progress.Figures{}, func() {}
-	if reports && !a.quiet {
+	if reports && !a.quiet && a.logFormat != jsonLog {
 		hide = a.console.Show(a.figures)
 	}
-	err := a.task(ctx)
+	err := a.runTask(ctx)
 	hide()
 
 	if counts := metrics.Totals(); reports && (err == nil || counts != (metrics.Counts{})) {
-		fmt.Fprintln(a.console, a.figures.Summary(counts, time.Since(began)))
+		a.summarize(counts, time.Since(began))
 	}
 	if err != nil {
 		a.complain(err)
@@ -107,36 +100,11 @@ func (a *app) run() (status int) {
 	return status
 }
 
-// inFlagTerms words the library's advice for the command line.
-var inFlagTerms = strings.NewReplacer(
-	"sink.DeliveryTimeout (--delivery-timeout)", "--delivery-timeout",
-	"sink.MaxRefusals (--max-refusals)", "--max-refusals",
-	"sink.DeadLetterTopic (--dead-letter-topic), sink.DropFailures, or a transform that reads the Failed output", "--dead-letter-topic",
-	", make such messages smaller before the sink, or take them from the Failed output instead", ", or relay them to a topic that accepts them",
-	"sink.DeliveryTimeout", "--delivery-timeout",
-	"sink.DeadLetterTopic", "--dead-letter-topic",
-	"sink.Linger", "--linger",
-	"source.MaxLease", "--max-lease",
-	"source.AckAfter: ", "",
-	"sink.Write: ", "",
-)
+// flushLimit is how long the exit waits for a standard error that is blocked.
+const flushLimit = 2 * time.Second
 
-func (a *app) complain(err error) {
-	text := err.Error()
-	if a.verbose {
-		text = fmt.Sprintf("%+v", err)
-	}
-	rows := strings.Split(inFlagTerms.Replace(strings.ReplaceAll(text, "\t", "  ")), "\n")
-	for i := range rows {
-		rows[i] = lines.Escape(rows[i])
-	}
-	fmt.Fprintf(a.console, "beampubsub: %s\n", strings.Join(rows, "\n"))
-}
-
-func (a *app) printResidue() {
-	for _, count := range residue.Snapshot() {
-		if count.Value > 0 {
-			fmt.Fprintln(a.console, count.Metric(), count.Value)
-		}
-	}
+func (a *app) exit(status int) {
+	a.status.Store(&status)
+	a.console.Flush(flushLimit)
+	os.Exit(status)
 }

@@ -109,29 +109,35 @@ func expectKeysInOrder(t *testing.T, messages []connector.Message) {
 func TestWrongUsageExitsWith2AndNamesTheFix(t *testing.T) {
 	w := newWorld(t)
 	for line, want := range map[string]string{
-		"relay":                                                "relay needs --subscription and --topic",
-		relay + "extra":                                        `"extra"`,
-		relay + "--nope":                                       "unknown flag",
-		relay + "--until-idle 5":                               "with its unit",
-		relay + "--shutdown-timeout 0s":                        "above zero",
-		relay + "--restarts -2":                                "-1 or more",
-		relay + "--batch-bytes 11MB":                           "the limit is 10000000",
-		relay + "--metrics-addr 9464":                          "write HOST:PORT",
-		relay + "--runner spark":                               "want prism or flink",
-		relay + "--runner flink":                               "needs --job-endpoint",
-		relay + "--parallelism 2":                              "--parallelism needs --runner flink",
-		relay + "--dead-letter-topic dst":                      "--dead-letter-topic: ",
-		relay + "--endpoint 127.0.0.1:1":                       "one or the other",
-		"relay --subscription src-sub --topic a":               "3 to 255",
-		"count --subscription src-sub --topic ab":              "count needs --window",
-		"count --subscription src-sub --topic dst --window 2h": "raise --max-lease",
-		"publish --topic dst --format csv":                     "want lines or jsonl",
-		"publish --topic dst a b":                              "at most 1",
-		"tail --subscription src-sub --max 0":                  "needs --ack",
-		"tail --subscription projects/p/topics/src":            "is not a subscription name",
+		"relay":                               "relay needs --subscription and --topic",
+		relay + "extra":                       `"extra"`,
+		relay + "--nope":                      "unknown flag",
+		relay + "--until-idle 5":              "with its unit",
+		relay + "--shutdown-timeout 0s":       "above zero",
+		relay + "--shutdown-timeout 2562047h": "the limit is 87600h",
+		relay + "--max-outstanding-messages 9223372036854775807": "the limit is",
+		relay + "--memory-budget 7EiB":                           "the limit is",
+		relay + "--log-format xml":                               "want text or json",
+		"publish --topic dst --encoding klingon":                 "windows-1252",
+		"publish --topic dst --rate NaN":                         "messages a second",
+		relay + "--restarts -2":                                  "-1 or more",
+		relay + "--batch-bytes 11MB":                             "the limit is 10000000",
+		relay + "--metrics-addr 9464":                            "write HOST:PORT",
+		relay + "--runner spark":                                 "want prism or flink",
+		relay + "--runner flink":                                 "needs --job-endpoint",
+		relay + "--parallelism 2":                                "--parallelism needs --runner flink",
+		relay + "--dead-letter-topic dst":                        "--dead-letter-topic: ",
+		relay + "--endpoint 127.0.0.1:1":                         "one or the other",
+		"relay --subscription src-sub --topic a":                 "3 to 255",
+		"count --subscription src-sub --topic ab":                "count needs --window",
+		"count --subscription src-sub --topic dst --window 2h":   "raise --max-lease",
+		"publish --topic dst --format csv":                       "lines or jsonl",
+		"publish --topic dst a b":                                "at most 1",
+		"tail --subscription src-sub --max 0":                    "needs --ack",
+		"tail --subscription projects/p/topics/src":              "is not a subscription name",
 		"redrive": "redrive needs --subscription",
 	} {
-		if r := expect(t, testbinary.Run(t, "", w.args(line)...), exitUsage, want, "--help"); r.Stdout != "" {
+		if r := expect(t, testbinary.Run(t, "", w.args(line)...), exitUsage, want, "--help"); r.Stdout != "" || strings.Contains(r.Stderr, "source.") || strings.Contains(r.Stderr, "sink.") {
 			t.Errorf("%s: %v", line, r)
 		}
 	}
@@ -149,7 +155,7 @@ func TestWrongUsageExitsWith2AndNamesTheFix(t *testing.T) {
 
 func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"demo", "relay", "count", "publish", "tail", "redrive", "worker", "emulator", "completion"} {
+	for _, name := range []string{"demo", "relay", "count", "publish", "tail", "redrive", "flink", "worker", "emulator", "completion"} {
 		r := expect(t, testbinary.Run(t, "", name, "--help"), exitClean)
 		if _, example, _ := strings.Cut(r.Stdout, "Examples:"); !strings.Contains(example, "beampubsub "+name) {
 			t.Errorf("%s: %v", name, r)
@@ -169,7 +175,7 @@ func TestEveryFlagIsDocumented(t *testing.T) {
 	}
 	for _, cmd := range new(app).root().Commands() {
 		for _, word := range strings.Fields(cmd.Flags().FlagUsages() + cmd.InheritedFlags().FlagUsages()) {
-			if name := strings.TrimRight(word, ");,"); strings.HasPrefix(name, "--") && !strings.Contains(string(page), "`"+name) {
+			if name := strings.TrimRight(word, ");,:"); strings.HasPrefix(name, "--") && !strings.Contains(string(page), "`"+name) {
 				t.Errorf("docs/cli.md lacks %s of %s", name, cmd.Name())
 			}
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"runtime/debug"
 	"strconv"
 
@@ -22,32 +21,43 @@ func (a *app) root() *cobra.Command {
 Data goes to standard output, and all else to standard error. SIGINT or SIGTERM
 stops a command gracefully, and a second signal ends it at once. The exit status
 is 0 after a clean stop, 1 after a failure or an abandoned close, and 2 for
-wrong usage.`,
+wrong usage.
+
+Any flag can come from the environment: --log-format from BEAMPUBSUB_LOG_FORMAT,
+and so on.`,
 		Example: `  beampubsub demo
   beampubsub relay --project shop --subscription orders-in --topic shipping`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		PersistentPreRunE: func(*cobra.Command, []string) error {
-			if a.metricsAddr == "" {
-				return nil
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if err := fillFromEnvironment(cmd.Flags()); err != nil || a.metricsAddr == "" {
+				return err
 			}
 			return checkListenAddress("--metrics-addr", a.metricsAddr)
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cmd.SetOut(os.Stderr)
-			return errors.Join(cmd.Usage(), errors.New("a command is needed"))
+			if a.logFormat != jsonLog {
+				cmd.SetOut(a.console)
+				_ = cmd.Usage() // The console takes all.
+			}
+			return errors.New("a command is needed")
 		},
 	}
 	flags := root.PersistentFlags()
 	flags.Var(duration(&a.shutdownTimeout, worker.DefaultBudget), "shutdown-timeout", "the budget for a whole stop, all closes together")
 	flags.StringVar(&a.metricsAddr, "metrics-addr", "", "serve /metrics, /healthz, /readyz and /residue on `HOST:PORT`")
 	flags.BoolVar(&a.verbose, "verbose", false, "log in detail, and show Beam's trace with an error")
+	a.logFormat = textLog
+	flags.Var(&a.logFormat, "log-format", "the form of everything on standard error")
+	completeWith(root, "log-format", string(textLog), string(jsonLog))
 
 	cobra.EnableCommandSorting = false
-	root.AddCommand(a.demo(), a.relay(), a.count(), a.publish(), a.tail(), a.redrive(), a.worker(), a.emulator())
+	root.AddCommand(a.demo(), a.relay(), a.count(), a.publish(), a.tail(), a.redrive(), a.seek(), a.archive(), a.replay(), a.flink(), a.worker(), a.emulator())
 	for _, cmd := range root.Commands() {
+		a.declareWait(cmd)
 		cmd.Flags().SortFlags = false
+		a.declareTrace(cmd)
 		if cmd.Args == nil {
 			cmd.Args, cmd.ValidArgsFunction = noArgs, cobra.NoFileCompletions
 		}

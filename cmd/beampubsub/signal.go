@@ -16,30 +16,38 @@ const (
 	// overtime is for a stop that has used its whole budget to report.
 	overtime = 600 * time.Millisecond
 	// lastWords is for standard error, which may be blocked, to take the reason for a hard exit.
-	lastWords = 100 * time.Millisecond
+	lastWords = 200 * time.Millisecond
 )
 
 // echoWithin is how soon a repeated signal is still the first: timeout(1), for
 // one, signals its child and then the child's process group.
 const echoWithin = 50 * time.Millisecond
 
-// stopOnSignal returns a context that ends with SIGINT or SIGTERM. A second
-// signal, or a stop that outlasts its budget, ends the process.
+// stopOnSignal returns a context that ends with SIGINT, SIGTERM or SIGHUP.
+// A second signal, or a stop that outlasts its budget, ends the process.
 func (a *app) stopOnSignal() context.Context {
 	// A closed output must be an error to handle, not the death of the process.
 	signal.Ignore(syscall.SIGPIPE)
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	// A terminal that closes sends more than one, so these never count as a second signal.
+	hangUps := make(chan os.Signal, 1)
+	if !signal.Ignored(syscall.SIGHUP) { // As nohup has it.
+		signal.Notify(hangUps, syscall.SIGHUP)
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {
-		<-signals
+		select {
+		case <-signals:
+		case <-hangUps:
+		}
 		stop()
 		overdue := time.After(a.shutdownTimeout + overtime)
 		time.Sleep(echoWithin)
 		for len(signals) > 0 {
 			<-signals
 		}
-		go slog.Info("stopping; a second signal ends the process at once", "within", a.shutdownTimeout)
+		slog.Info("stopping; a second signal ends the process at once", "within", a.shutdownTimeout)
 		var why error
 		select {
 		case <-signals:
@@ -47,9 +55,12 @@ func (a *app) stopOnSignal() context.Context {
 		case <-overdue:
 			why = fmt.Errorf("the stop did not end within the shutdown timeout of %v: what was not acked will be delivered again", a.shutdownTimeout)
 		}
-		time.AfterFunc(lastWords, func() { os.Exit(exitFailed) })
+		if status := a.status.Load(); status != nil {
+			os.Exit(*status) // Only standard error is left to wait for.
+		}
 		a.complain(why)
 		a.printResidue()
+		a.console.Flush(lastWords)
 		os.Exit(exitFailed)
 	}()
 	return ctx

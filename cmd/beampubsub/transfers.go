@@ -17,6 +17,7 @@ import (
 func (a *app) publish() *cobra.Command {
 	var (
 		f       clientFlags
+		given   schemaFlags
 		publish transfer.Publish
 	)
 	cmd := &cobra.Command{
@@ -26,13 +27,20 @@ func (a *app) publish() *cobra.Command {
 A bad record ends the command, with its line number and how many were published.
 
 With --format jsonl a line has "data" (base64) or "text", and may have
-"attributes" and "orderingKey". Each ordering key keeps the order of the file.`,
+"attributes" and "orderingKey". Each ordering key keeps the order of the file.
+That format also reads what "gcloud pubsub subscriptions pull --format=json" prints.
+
+With --format json a line is a value in plain JSON, which is encoded by the
+topic's Avro or protobuf schema.`,
 		Example: `  beampubsub publish --project shop --topic orders orders.txt
   echo '{"text":"hello","attributes":{"lang":"en"}}' |
       beampubsub publish --project shop --topic orders --format jsonl`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if err := f.resolve(cmd, "topic"); err != nil {
+				return err
+			}
+			if publish.Schema, err = given.resolve(publish.Format); err != nil {
 				return err
 			}
 			publish.Policy, publish.Publisher, publish.Input = f.policy(a.shutdownTimeout), f.publisherConfig(), os.Stdin
@@ -47,6 +55,10 @@ With --format jsonl a line has "data" (base64) or "text", and may have
 	}
 	cmd.Flags().StringVar(&f.writing.Topic, "topic", "", "the `NAME` of the topic to publish to (required)")
 	declareFormat(cmd, &publish.Format)
+	given.declare(cmd)
+	cmd.Flags().Var(textEncoding{&publish.Encoding}, "encoding", "the encoding of an input with no byte order mark, such as utf-16le or windows-1252 (default: its bytes as they are)")
+	cmd.Flags().Var(integer(&publish.FromLine, 0, 1, math.MaxInt), "from-line", "skip what begins before this line, to go on after a stop")
+	f.declareRate(cmd.Flags())
 	f.declareConnection(cmd.Flags())
 	f.declareWriting(cmd.Flags())
 	return cmd
@@ -68,8 +80,9 @@ func publishFile(ctx context.Context, publish transfer.Publish, path string) err
 
 func (a *app) tail() *cobra.Command {
 	var (
-		f    clientFlags
-		tail transfer.Tail
+		f     clientFlags
+		given schemaFlags
+		tail  transfer.Tail
 	)
 	cmd := &cobra.Command{
 		Use:   "tail --subscription S",
@@ -78,12 +91,18 @@ func (a *app) tail() *cobra.Command {
 them back as soon as it has them or the subscription has been idle for 2s.
 
 With --ack it runs on, and acks each message once it is written. What it writes
-with --format jsonl, publish reads back without loss.`,
+with --format jsonl, publish reads back without loss.
+
+With --format json each message is decoded into plain JSON, by the revision of
+the Avro or protobuf schema that it names.`,
 		Example: `  beampubsub tail --project shop --subscription orders-in
   beampubsub tail --project shop --subscription orders-in \
       --ack --format jsonl --until-idle 5s > orders.jsonl`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if err := f.resolve(cmd, "subscription"); err != nil {
+				return err
+			}
+			if tail.Schema, err = given.resolve(tail.Format); err != nil {
 				return err
 			}
 			if !tail.Ack && tail.Max == 0 && cmd.Flags().Changed("max") {
@@ -94,12 +113,13 @@ with --format jsonl, publish reads back without loss.`,
 				tail.MaxBytes = 0 // A look has a default of its own.
 			}
 			// The messages may be on their way to the same screen.
-			a.task, a.figures, a.quiet = tail.Run, progress.Figures{Reads: true}, !isFile(os.Stdout)
+			a.task, a.figures, a.quiet = tail.Run, progress.Figures{Reads: true}, !transfer.IsFile(os.Stdout)
 			return nil
 		},
 	}
 	f.declareSubscription(cmd, "the `NAME` of the subscription to read")
 	declareFormat(cmd, &tail.Format)
+	given.declare(cmd)
 	cmd.Flags().Var(integer(&tail.Max, 0, 0, math.MaxInt), "max", "stop after so many messages (default 10, or no limit with --ack)")
 	cmd.Flags().BoolVar(&tail.Ack, "ack", false, "ack each message once it is written, and run on")
 	f.declareConnection(cmd.Flags())
@@ -107,31 +127,41 @@ with --format jsonl, publish reads back without loss.`,
 	return cmd
 }
 
-func isFile(output *os.File) bool {
-	info, err := output.Stat()
-	return err == nil && info.Mode().IsRegular()
-}
-
 func (a *app) redrive() *cobra.Command {
-	var f clientFlags
+	var (
+		f      clientFlags
+		dryRun bool
+	)
 	cmd := &cobra.Command{
 		Use:   "redrive --subscription S",
 		Short: "Publish dead letters again",
-		Long: `Publish dead letters again, byte for byte, each to the topic that refused it.
+		Long: `Publish dead letters again, byte for byte: the records that beampubsub writes,
+and what a subscription's dead-letter policy has forwarded. Each goes to the topic
+that refused it, or else to the one that it was read from, whose other
+subscriptions will see it again.
+
 A record that cannot be read, or is refused again, is reported and stays in the
 subscription. The others still go through, and the exit status is 1.`,
-		Example: `  beampubsub redrive --project shop --subscription refused-in --until-idle 5s`,
+		Example: `  beampubsub redrive --project shop --subscription refused-in --dry-run
+  beampubsub redrive --project shop --subscription refused-in --until-idle 5s \
+      --filter 'attributes.dead_letter_reason = "refused"' --rate 100`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.resolve(cmd, "subscription"); err != nil {
 				return err
 			}
-			redrive := transfer.Redrive{Policy: f.policy(a.shutdownTimeout), Reading: f.reading, Publisher: f.publisherConfig()}
-			a.task, a.figures = redrive.Run, progress.Figures{Reads: true, Publishes: true}
+			redrive := transfer.Redrive{Policy: f.policy(a.shutdownTimeout), Reading: f.reading, Publisher: f.publisherConfig(), Filter: f.filter.Filter}
+			if dryRun {
+				redrive.DryRun, a.quiet = os.Stdout, true // The table goes to the same screen.
+			}
+			a.task, a.figures = redrive.Run, progress.Figures{Reads: true, Publishes: !dryRun}
 			return nil
 		},
 	}
 	f.declareSubscription(cmd, "the `NAME` of a subscription to the dead-letter topic")
-	cmd.Flags().StringVar(&f.writing.Topic, "topic", "", "the `NAME` of a topic for all of them; the record of a failed decode needs one")
+	cmd.Flags().StringVar(&f.writing.Topic, "topic", "", "the `NAME` of a topic for all of them, in place of each one's own")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the counts by cause and topic, and publish and ack nothing")
+	f.declareFilter(cmd.Flags(), "stay in the subscription")
+	f.declareRate(cmd.Flags())
 	f.declareConnection(cmd.Flags())
 	f.declareReading(cmd.Flags())
 	f.declareWriting(cmd.Flags())

@@ -170,7 +170,7 @@ func TestRedriveKeepsWhatItCannotDeliver(t *testing.T) {
 			const redrive = "redrive --subscription src-sub --until-idle 1s --max-outstanding-messages 8"
 			r := expect(t, w.run(exitFailed, redrive, ""), exitFailed, "14 of the records", "not a dead-letter record", "still invalid", "--topic")
 			expectSame(t, w.Drain("dst-sub"), pubsubtest.Text("good"))
-			if s := w.Stats("src-sub"); s.Backlog != 14 || s.Outstanding != 0 || s.Redelivered != 0 || strings.Count(r.Stderr, "cannot be redriven") != 14 {
+			if s := w.Stats("src-sub"); s.Backlog != 14 || s.Outstanding != 0 || s.Redelivered != 0 || strings.Count(r.Stderr, "cannot be redriven") != 6 {
 				t.Errorf("%+v\n%v", s, r)
 			}
 

@@ -9,10 +9,20 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/beampubsub/beampubsub/internal/client/limits"
+	"github.com/beampubsub/beampubsub/internal/message/filter"
 )
 
+// largestNumber bounds a count or a size, far enough from the integer limit that
+// no sum of them overflows.
+const largestNumber = min(1<<40, math.MaxInt/4)
+
 // value is a flag that refuses what is out of range as it is parsed.
-type value[T ~int | ~int64] struct {
+type value[T ~int | ~int64 | ~float64] struct {
 	target *T
 	kind   string
 	parse  func(string) (T, error)
@@ -47,6 +57,8 @@ func durationFrom(target *time.Duration, initial, least time.Duration) pflag.Val
 			return 0, errors.New("want a duration with its unit, such as 500ms, 2s, 1m or 24h")
 		case d < least:
 			return 0, errors.New("it must be above zero")
+		case d > limits.LongestDuration:
+			return 0, fmt.Errorf("the limit is %.0fh", limits.LongestDuration.Hours())
 		}
 		return d, nil
 	}, time.Duration.String}
@@ -57,6 +69,8 @@ func integer(target *int, initial, least, most int) pflag.Value {
 	return value[int]{target, "int", func(text string) (int, error) {
 		n, err := strconv.Atoi(text)
 		switch {
+		case n > largestNumber:
+			return 0, fmt.Errorf("the limit is %d", min(most, largestNumber))
 		case err == nil && n >= least && n <= most:
 			return n, nil
 		case most == math.MaxInt:
@@ -66,8 +80,20 @@ func integer(target *int, initial, least, most int) pflag.Value {
 	}, strconv.Itoa}
 }
 
+// perSecond is a rate above zero, which may be a fraction.
+func perSecond(target *float64) pflag.Value {
+	const least, most = 0.001, 1e9
+	return value[float64]{target, "number", func(text string) (float64, error) {
+		n, err := strconv.ParseFloat(text, 64)
+		if err == nil && n >= least && n <= most {
+			return n, nil
+		}
+		return 0, fmt.Errorf("want a number of messages a second, from %v to %.0f", least, most)
+	}, func(n float64) string { return strconv.FormatFloat(n, 'f', -1, 64) }}
+}
+
 func size(target *int, initial, most int) pflag.Value {
-	*target = initial
+	*target, most = initial, min(most, largestNumber)
 	show := func(n int) string {
 		if n%(1<<20) == 0 {
 			return fmt.Sprintf("%dMiB", n>>20)
@@ -84,4 +110,47 @@ func size(target *int, initial, most int) pflag.Value {
 		}
 		return int(n), nil
 	}, show}
+}
+
+// textEncoding is a flag that names a character encoding, by the names that the web uses.
+type textEncoding struct {
+	target *encoding.Encoding
+}
+
+func (textEncoding) Type() string { return "name" }
+
+func (textEncoding) String() string { return "" }
+
+func (t textEncoding) Set(name string) error {
+	switch found, err := htmlindex.Get(name); {
+	case err != nil || found == encoding.Replacement:
+		return errors.New("want the name of an encoding, such as utf-16le, utf-16be or windows-1252")
+	case found == unicode.UTF8:
+		*t.target = encoding.Nop // Its decoder would replace bytes that are not text.
+	default:
+		*t.target = found
+	}
+	return nil
+}
+
+// filterValue is a flag in the language of a subscription's filter.
+type filterValue struct {
+	filter.Filter
+	text string
+}
+
+func (*filterValue) Type() string { return "expression" }
+
+func (f *filterValue) String() string { return f.text }
+
+func (f *filterValue) Set(text string) (err error) {
+	if f.Filter, err = filter.Parse(text); err == nil && f.IsZero() {
+		// As from a shell variable that is not set, which must not let everything through.
+		err = errors.New("it is empty")
+	}
+	if err != nil {
+		return fmt.Errorf(`%w; an example is 'attributes.lang = "en" AND NOT attributes:test'`, err)
+	}
+	f.text = text
+	return nil
 }

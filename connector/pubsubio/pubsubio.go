@@ -4,6 +4,9 @@
 // It connects to the emulator that PUBSUB_EMULATOR_HOST names, or else to the
 // service with Application Default Credentials. For anything more, use packages
 // source and sink.
+//
+// Under --runner=dataflow, Read is Beam's own, and so uses Dataflow's native
+// reader. Write is this connector's on every runner.
 package pubsubio
 
 import (
@@ -12,12 +15,14 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	beamio "github.com/apache/beam/sdks/v2/go/pkg/beam/io/pubsubio"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/connector/source"
+	"github.com/beampubsub/beampubsub/internal/beam/runner"
 	"github.com/beampubsub/beampubsub/internal/client/names"
 )
 
@@ -38,9 +43,9 @@ type ReadOptions struct {
 }
 
 // Read returns an unbounded PCollection<[]byte> of the messages' data, or with
-// WithAttributes a PCollection<*pubsubpb.PubsubMessage>. It is [source.Read].
+// WithAttributes a PCollection<*pubsubpb.PubsubMessage>. It is [source.Read],
+// or on Dataflow Beam's own Read.
 func Read(s beam.Scope, project string, opts ReadOptions) beam.PCollection {
-	s = s.Scope("pubsubio.Read")
 	if (opts.Topic == "") == (opts.Subscription == "") {
 		panic("pubsubio.Read: set exactly one of Topic and Subscription")
 	}
@@ -51,6 +56,16 @@ func Read(s beam.Scope, project string, opts ReadOptions) beam.PCollection {
 	if err != nil {
 		panic(fmt.Sprintf("pubsubio.Read: %v", err))
 	}
+	if runner.IsDataflow() {
+		// Beam's takes short names only.
+		if opts.Topic != "" {
+			opts.Topic = names.ID(name)
+		} else {
+			opts.Subscription = names.ID(name)
+		}
+		return beamio.Read(s, names.Project(name), beamio.ReadOptions(opts))
+	}
+	s = s.Scope("pubsubio.Read")
 	options := []source.Option{source.SubscriptionProject(project)}
 	if opts.IDAttribute != "" {
 		options = append(options, source.IDAttribute(opts.IDAttribute))

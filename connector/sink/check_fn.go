@@ -3,19 +3,20 @@ package sink
 import (
 	"context"
 	"fmt"
+	"reflect"
 
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
 )
 
 func init() {
-	register.DoFn3x1[context.Context, []byte, func([]byte), error](&writeCheckFn{})
+	beam.RegisterType(reflect.TypeFor[writeCheckFn]())
 }
 
-// writeCheckFn runs once, at a job's start, and fails it if a topic is missing
-// or the endpoint is wrong. It emits nothing.
+// writeCheckFn runs once, at a job's start, and fails it if a topic or its
+// schema is missing, or the endpoint is wrong. It emits nothing.
 type writeCheckFn struct {
 	Config config
 }
@@ -32,7 +33,7 @@ func (fn *writeCheckFn) ProcessElement(ctx context.Context, _ []byte, _ func([]b
 			return worker.Fail(fmt.Errorf("cannot write dead letters: %w", err))
 		}
 	}
-	return nil
+	return worker.Fail(c.checkSchema(ctx))
 }
 
 func check(ctx context.Context, open func(context.Context) (*publisher.Publisher, error)) error {
@@ -40,11 +41,15 @@ func check(ctx context.Context, open func(context.Context) (*publisher.Publisher
 	if err != nil {
 		return err
 	}
-	// A check that waits for an answer must not hold up a stop.
+	return untilDrain(ctx, p.Check)
+}
+
+// untilDrain keeps a check that waits for an answer from holding up a stop.
+func untilDrain(ctx context.Context, check func(context.Context) error) error {
 	checking, cancel := context.WithCancel(ctx)
 	defer cancel()
 	checked := make(chan error, 1)
-	go func() { checked <- p.Check(checking) }()
+	go func() { checked <- check(checking) }()
 	select {
 	case err := <-checked:
 		return err

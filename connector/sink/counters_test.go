@@ -2,18 +2,18 @@ package sink_test
 
 import (
 	"context"
+	"reflect"
 	"testing"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/metrics"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
-func init() { register.DoFn1x0[[]byte](&readCountersFn{}) }
+func init() { beam.RegisterType(reflect.TypeFor[readCountersFn]()) }
 
 // readCountersFn finishes after the sink that it is fused with.
 type readCountersFn struct{}

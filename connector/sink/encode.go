@@ -1,7 +1,7 @@
 package sink
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -13,29 +13,38 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/coders"
+	"github.com/beampubsub/beampubsub/internal/message/recovered"
 )
 
-// EncodeJSON publishes each element as encoding/json writes it.
+// EncodeJSON publishes each element as encoding/json writes it. Of a
+// [connector.Decoded] it publishes the value, with the attributes and the key.
 func EncodeJSON() Option { return encodeAs(encoding{Option: jsonOption}) }
 
-// EncodeProto publishes each element, a [proto.Message], in protobuf's binary form.
+// EncodeProto publishes each element, a [proto.Message], in its topic's encoding.
+// An element that does not fit the topic's schema is a [connector.Failure] that
+// names the field. It writes the binary form if the topic has no schema, or if it
+// may not be asked and [Schema] is not given. It takes a [connector.Decoded] as
+// [EncodeJSON] does.
 func EncodeProto() Option { return encodeAs(encoding{Option: protoOption}) }
 
-// Encode publishes the message that fn makes of each element. An error from fn
-// is that element's fault, and never retried; the message returned with it, if
-// any, goes into the [connector.Failure].
+// Encode publishes the message that fn makes of each element. An error or a
+// panic in fn is that element's fault, and never retried; the message returned
+// with an error, if any, goes into the [connector.Failure].
 //
 // Workers find fn by name, so it must be a top-level function, registered in an
 // init function with Beam's register.Function1x2.
 func Encode[T any](fn func(T) (connector.Message, error)) Option {
 	encoded, err := coders.Func(fn)
-	require(err == nil, funcOption, "%v", err)
+	if err != nil {
+		return func(c *config) { c.require(false, funcOption, "%v", err) }
+	}
 	return encodeAs(encoding{Option: funcOption, Func: encoded})
 }
 
 const (
 	jsonOption  = "EncodeJSON"
 	protoOption = "EncodeProto"
+	avroOption  = "EncodeAvro"
 	funcOption  = "Encode"
 )
 
@@ -47,7 +56,7 @@ type encoding struct {
 
 func encodeAs(e encoding) Option {
 	return messagesOnly(e.Option, func(c *config) {
-		require(c.Encoding.Option == "", e.Option, "sink.%s was given too", c.Encoding.Option)
+		c.require(c.Encoding.Option == "", e.Option, "sink.%s was given too", c.Encoding.Option)
 		c.Encoding = e
 	})
 }
@@ -59,8 +68,8 @@ func (e encoding) accepts(t reflect.Type) error {
 	case e.Option == "" && t == failureType:
 		return errors.New("the elements are connector.Failure: use sink.WriteDeadLetters")
 	case e.Option == "" && t != messageType && t != reflectx.ByteSlice && t != reflectx.String:
-		return fmt.Errorf("the elements are %v, not connector.Message, []byte or string: add sink.EncodeJSON, sink.EncodeProto or sink.Encode", t)
-	case e.Option == protoOption && !t.Implements(reflect.TypeFor[proto.Message]()):
+		return fmt.Errorf("the elements are %v, not connector.Message, []byte or string: add sink.EncodeJSON, sink.EncodeAvro, sink.EncodeProto or sink.Encode", t)
+	case e.Option == protoOption && !coders.ValueType(t).Implements(reflect.TypeFor[proto.Message]()):
 		return fmt.Errorf("sink.EncodeProto: the elements are %v, which is not a proto.Message", t)
 	case e.Option == funcOption && !t.AssignableTo(e.Func.Fn.Type().In(0)):
 		return fmt.Errorf("sink.Encode: the elements are %v, and %s takes %v", t, e.Func.Fn.Name(), e.Func.Fn.Type().In(0))
@@ -69,20 +78,34 @@ func (e encoding) accepts(t reflect.Type) error {
 }
 
 // encoder returns the encoding as a function.
-func (e encoding) encoder() func(beam.T) (connector.Message, error) {
+// An error of that is the element's fault, unless it is a *registry.FetchError.
+func (c *config) encoder() (func(context.Context, beam.T) (connector.Message, error), error) {
+	given, err := c.givenSchema()
+	e, encode, bySchema := c.Encoding, c.Encoding.valueEncoder(), &schemaEncoder{config: c, given: given}
+	return func(ctx context.Context, element beam.T) (m connector.Message, err error) {
+		value, kept := coders.Split(element)
+		defer recovered.Into(&err, kept.ID)
+		if e.Option == "" || e.Option == funcOption {
+			return encode(element)
+		}
+		m, m.Data = kept, nil // Set first, so that a panic's failure has it too.
+		if e.schemaKind() != "" {
+			m.Data, err = bySchema.encode(ctx, value, m.Topic)
+			return m, err
+		}
+		encoded, err := encode(value)
+		m.Data = encoded.Data
+		return m, err
+	}, err
+}
+
+// valueEncoder knows nothing of [connector.Decoded], or of schemas.
+func (e encoding) valueEncoder() func(beam.T) (connector.Message, error) {
 	switch e.Option {
 	case jsonOption:
 		return func(element beam.T) (connector.Message, error) {
-			data, err := json.Marshal(element)
+			data, err := coders.MarshalJSON(element)
 			return connector.Message{Data: data}, err
-		}
-	case protoOption:
-		return func(element beam.T) (connector.Message, error) {
-			data, err := proto.Marshal(element.(proto.Message))
-			if err != nil {
-				return connector.Message{}, err
-			}
-			return connector.Message{Data: data}, nil
 		}
 	case funcOption:
 		fn := reflectx.ToFunc1x2(e.Func.Fn)

@@ -3,6 +3,7 @@ package sink_test
 import (
 	"errors"
 	"math"
+	"math/big"
 	"reflect"
 	"strconv"
 	"strings"
@@ -21,13 +22,26 @@ type reading struct {
 	Value  float64 `json:"value"`
 }
 
+// price has a field that encoding/json writes only through its address.
+type price struct {
+	Cents big.Int
+	Rate  float64
+}
+
+func priced(r reading) price { return price{*big.NewInt(450), r.Value} }
+
 func init() {
+	beam.RegisterType(reflect.TypeFor[price]())
+	register.Function1x1(priced)
 	beam.RegisterType(reflect.TypeFor[reading]())
 	register.Function1x2(encodeEven)
 	register.Function1x1(wrap)
 }
 
 func encodeEven(n int) (connector.Message, error) {
+	if n < 0 {
+		panic("it is negative")
+	}
 	if n%2 != 0 {
 		return connector.Message{}, errors.New("it is odd")
 	}
@@ -49,10 +63,22 @@ func TestEncodings(t *testing.T) {
 			},
 			`{"sensor":"a","value":1.5}`, "{Sensor:b Value:+Inf}", "unsupported value",
 		},
+		"JSON of private state": {
+			sink.EncodeJSON(),
+			func(s beam.Scope) beam.PCollection {
+				return beam.ParDo(s, priced, beam.Create(s, reading{"a", 1.5}, reading{"b", math.Inf(1)}))
+			},
+			`{"Cents":450,"Rate":1.5}`, "{Cents:{neg:false abs:[450]} Rate:+Inf}", "unsupported value",
+		},
 		"function": {
 			sink.Encode(encodeEven),
 			func(s beam.Scope) beam.PCollection { return beam.Create(s, 2, 3) },
 			"2", "3", "it is odd",
+		},
+		"panic": {
+			sink.Encode(encodeEven),
+			func(s beam.Scope) beam.PCollection { return beam.Create(s, 2, -2) },
+			"2", "-2", "panic: it is negative",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

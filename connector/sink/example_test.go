@@ -131,3 +131,14 @@ func receive(ps *pubsubtest.Server, subscription string) connector.Message {
 	}
 	return messages[0]
 }
+
+func ExampleDecodeDeadLetter() {
+	record := connector.Message{Data: []byte(`{"beampubsubDeadLetter":1,"reason":"refused","detail":"no such field","failedAt":"2026-03-01T12:00:05Z"}
+{"order":17}`)}
+	letter, err := sink.DecodeDeadLetter(record)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Printf("%s was %s in %v\n", letter.Message.Data, letter.Reason, letter.FailedAt.Month())
+	// Output: {"order":17} was refused in March
+}

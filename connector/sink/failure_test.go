@@ -13,6 +13,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/sink"
+	"github.com/beampubsub/beampubsub/connector/source"
 	"github.com/beampubsub/beampubsub/internal/message/deadletter"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/pubsubtest"
@@ -205,6 +206,41 @@ func TestWriteDeadLetters(t *testing.T) {
 	sink.WriteDeadLetters(j.scope, j.Topic("dead"), beam.Create(j.scope, want), sink.Connect(j.Connection()))
 	j.mustRun()
 	if diff := cmp.Diff(want, j.records(1)[0]); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestMessagesForAMissingTopicFailAlone(t *testing.T) {
+	j := newJob(t)
+	messages := numbered(152) // More in a row than MaxRefusals.
+	for i := 1; i < 151; i++ {
+		messages[i].Topic = j.Topic("absent")
+	}
+	j.write(j.messages(messages...), sink.DeadLetterTopic(j.Topic("dead")))
+	j.mustRun()
+	j.expect("out-sub", "00000", "00151")
+	for _, f := range j.records(150) {
+		if f.Reason != connector.Refused || f.Message.Topic != j.Topic("absent") || !strings.Contains(f.Detail, "does not exist") {
+			t.Fatalf("%+v", f)
+		}
+	}
+
+	placeless := newJobOn(t, j.Kit)
+	placeless.write(placeless.messages(messages[1]))
+	placeless.mustFail(true, j.Topic("absent"), "does not exist")
+}
+
+func TestADecodedDeadLetterSurvivesAShuffle(t *testing.T) {
+	j := newJob(t)
+	at := time.Unix(1_700_000_000, 5).UTC()
+	want := sink.DeadLetter{FailedAt: at, Failure: connector.Failure{
+		Message: connector.Message{Data: []byte("{"), Attributes: map[string]string{"a": "b"}, ID: "1", PublishTime: at},
+		Reason:  connector.Undecodable, Detail: "cut short",
+	}}
+	letters, _ := source.Decode(j.scope, sink.DecodeDeadLetter, j.messages(deadletter.Encode(want.Failure, at)))
+	j.watch(beam.Reshuffle(j.scope, letters))
+	j.mustRun()
+	if diff := cmp.Diff(want, j.seen[0].element); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/accumulator"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
 )
 
@@ -26,13 +27,14 @@ func (c *config) openDeadLetterPublisher(ctx context.Context) (*publisher.Publis
 
 func open(ctx context.Context, key string, owner residue.Owner, settings publisher.Config) (*publisher.Publisher, error) {
 	return worker.Open(ctx, key, owner, settings.Resource(), func() (*publisher.Publisher, error) {
+		settings.Tracer = tracing.From(ctx)
 		return publisher.Open(settings)
 	})
 }
 
 // beginBundle ties a bundle of p to Beam's, which never reaches FinishBundle if
 // another transform fails it.
-func beginBundle(ctx context.Context, p *publisher.Publisher, wants accumulator.Wants) *accumulator.Bundle {
+func beginBundle(ctx context.Context, p *publisher.Publisher, wants accumulator.Wants) *accumulator.Group {
 	b := p.Begin(wants)
 	worker.BundleOf(ctx).OnEnd(func(bool) { b.End() })
 	return b

@@ -7,6 +7,7 @@
 package sink
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/dial"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/names"
 )
 
@@ -28,7 +30,7 @@ var (
 // be empty if every message has one.
 //
 // The elements are [connector.Message], or []byte or string as a message's
-// data. Other types need [EncodeJSON], [EncodeProto] or [Encode].
+// data. Other types need [EncodeJSON], [EncodeAvro], [EncodeProto] or [Encode].
 //
 // Write panics if an argument or an option is wrong.
 func Write(s beam.Scope, topic string, col beam.PCollection, options ...Option) Result {
@@ -37,7 +39,7 @@ func Write(s beam.Scope, topic string, col beam.PCollection, options ...Option) 
 		err = c.Encoding.accepts(col.Type().Type())
 	}
 	if err != nil {
-		panic(fmt.Errorf("sink.Write: %w", err))
+		panic(errs.FromTransform("sink.Write", err))
 	}
 	return write(s.Scope("sink.Write"), c, col)
 }
@@ -76,6 +78,9 @@ func configure(topic string, col beam.PCollection, options []Option) (c config, 
 		}
 	}
 	for _, option := range options {
+		if option == nil {
+			return c, errors.New("an Option is nil: make it with a function of this package")
+		}
 		option(&c)
 	}
 	if c.Publisher.Connection, err = dial.Resolve(c.Publisher.Connection); err != nil {

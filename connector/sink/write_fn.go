@@ -13,13 +13,16 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/dofn"
 	"github.com/beampubsub/beampubsub/internal/beam/emitter"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/accumulator"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/registry"
 )
 
-// An outcome comes long after its element, so these outputs are outlets.
+// An outcome comes long after its element, so these outputs can emit into an
+// earlier element's windows.
 type (
 	publishedOutput func(beam.X)
 	failedOutput    func(beam.Y)
@@ -28,7 +31,9 @@ type (
 func init() {
 	emitter.Register[publishedOutput]()
 	emitter.Register[failedOutput]()
-	register.DoFn5x1[context.Context, beam.T, publishedOutput, failedOutput, func([]byte), error](&writeFn{})
+	dofn.Register(func(fn *writeFn) func(context.Context, beam.T, publishedOutput, failedOutput, func([]byte)) error {
+		return fn.ProcessElement
+	}, register.Function5x1)
 	register.Emitter1[[]byte]()
 }
 
@@ -44,21 +49,22 @@ type writeFn struct {
 	Config                    config
 	WantPublished, WantFailed bool
 
-	encode func(beam.T) (connector.Message, error)
+	encode func(context.Context, beam.T) (connector.Message, error)
 	stamps map[string]string
 	probe  emitter.Probe
 	latest *emitter.Place
 
 	// Of the current bundle.
 	emitsPublished, emitsFailed bool
-	messages                    *accumulator.Bundle
+	messages                    *accumulator.Group
 	deadLetters                 deadLetters
 	dropped                     int
 }
 
-func (fn *writeFn) Setup() {
-	fn.encode = fn.Config.Encoding.encoder()
+func (fn *writeFn) Setup() (err error) {
 	fn.stamps = map[string]string{}
+	fn.encode, err = fn.Config.encoder()
+	return err
 }
 
 func (fn *writeFn) ProcessElement(ctx context.Context, element beam.T, published publishedOutput, failed failedOutput, _ func([]byte)) error {
@@ -116,6 +122,7 @@ func (fn *writeFn) begin(ctx context.Context, published publishedOutput, failed 
 	fn.messages = beginBundle(ctx, p, accumulator.Wants{
 		Published: fn.emitsPublished,
 		Failures:  fn.emitsFailed || c.Drop || c.DeadLetterTopic != "",
+		Stopping:  worker.BundleOf(ctx).Draining(),
 	})
 	return nil
 }
@@ -130,7 +137,10 @@ func (fn *writeFn) append(ctx context.Context, element beam.T, output publishedO
 	if emits {
 		at = fn.keep(fn.probe.Current)
 	}
-	m, err := fn.encode(element)
+	m, err := fn.encode(ctx, element)
+	if _, failedFetch := errors.AsType[*registry.FetchError](err); failedFetch {
+		return err
+	}
 	if err != nil {
 		return fn.messages.Reject(unencodable(element, m, err), at)
 	}
@@ -188,7 +198,8 @@ func (fn *writeFn) route(ctx context.Context, published publishedOutput, failed 
 // explain adds the fix to the error of a message that has no place to go.
 func explain(err error) error {
 	if _, ok := errors.AsType[*accumulator.PoisonError](err); ok {
-		return errs.Permanent(fmt.Errorf("%w: give such messages a place with sink.DeadLetterTopic (--dead-letter-topic), sink.DropFailures, or a transform that reads the Failed output", err))
+		return errs.Permanent(fmt.Errorf("%w: give such messages a place with %s", err,
+			errs.Setting("sink.DeadLetterTopic, sink.DropFailures, or a transform that reads the Failed output", "--dead-letter-topic")))
 	}
 	return err
 }

@@ -185,6 +185,8 @@ func TestMistakesPanicAtConstruction(t *testing.T) {
 	const topic, dead = "projects/p/topics/out", "projects/p/topics/dead"
 	_, s := beam.NewPipelineWithRoot()
 	text, numbers, failures := beam.Create(s, "a"), beam.Create(s, 1), beam.Create(s, connector.Failure{})
+	// An option is made here, outside the recover: only the transform may panic.
+	with := func(option sink.Option) func() { return func() { sink.Write(s, topic, text, option) } }
 	for want, build := range map[string]func(){
 		"projects/PROJECT/topics/NAME":     func() { sink.Write(s, "out", text) },
 		"is not valid":                     func() { sink.Write(s, topic, beam.PCollection{}) },
@@ -194,21 +196,24 @@ func TestMistakesPanicAtConstruction(t *testing.T) {
 		"not a proto.Message":              func() { sink.Write(s, topic, numbers, sink.EncodeProto()) },
 		"sink.EncodeJSON was given too":    func() { sink.Write(s, topic, numbers, sink.EncodeJSON(), sink.EncodeProto()) },
 		"takes int":                        func() { sink.Write(s, topic, text, sink.Encode(encodeEven)) },
-		"closure":                          func() { sink.Encode(func(int) (connector.Message, error) { panic(s) }) },
+		"closure":                          with(sink.Encode(func(int) (connector.Message, error) { panic(s) })),
 		"exclude each other":               func() { sink.Write(s, topic, text, sink.DropFailures(), sink.DeadLetterTopic(dead)) },
 		"the sink's own topic":             func() { sink.Write(s, topic, text, sink.DeadLetterTopic(topic)) },
 		`both "a"`:                         func() { sink.Write(s, topic, text, sink.IDAttribute("a"), sink.TimestampAttribute("a")) },
 		"sink.Connect":                     func() { sink.Write(s, topic, text, sink.Connect(connector.Connection{Emulator: "nowhere"})) },
 		"too little for retries":           func() { sink.Write(s, topic, text, sink.Linger(time.Minute)) },
-		"sink.DeadLetterTopic":             func() { sink.DeadLetterTopic("") },
-		"sink.DeliveryTimeout":             func() { sink.DeliveryTimeout(0) },
-		"sink.MaxRefusals":                 func() { sink.MaxRefusals(-1) },
-		"sink.Batch: 1001":                 func() { sink.Batch(1001, 1) },
-		"sink.Batch: 10000001":             func() { sink.Batch(1, 10_000_001) },
-		"sink.Linger":                      func() { sink.Linger(-1) },
-		"sink.MemoryBudget":                func() { sink.MemoryBudget(0) },
-		"sink.IDAttribute":                 func() { sink.IDAttribute("") },
-		"reserves":                         func() { sink.TimestampAttribute("goog-time") },
+		"sink.DeadLetterTopic":             with(sink.DeadLetterTopic("")),
+		"sink.DeliveryTimeout":             with(sink.DeliveryTimeout(0)),
+		"sink.MaxRefusals":                 with(sink.MaxRefusals(-1)),
+		"sink.Batch: 1001":                 with(sink.Batch(1001, 1)),
+		"sink.Batch: 10000001":             with(sink.Batch(1, 10_000_001)),
+		"sink.Linger":                      with(sink.Linger(-1)),
+		"sink.MemoryBudget":                with(sink.MemoryBudget(0)),
+		"sink.IDAttribute":                 with(sink.IDAttribute("")),
+		"reserves":                         with(sink.TimestampAttribute("goog-time")),
+		"any letter case":                  with(sink.IDAttribute("Goog-id")),
+		"sink.RateLimit":                   with(sink.RateLimit(0)),
+		"is nil":                           with(nil),
 		"must be connector.Failure":        func() { sink.WriteDeadLetters(s, dead, text) },
 		"is not a topic name":              func() { sink.WriteDeadLetters(s, "", failures) },
 		"sink.DropFailures does not apply": func() { sink.WriteDeadLetters(s, dead, failures, sink.DropFailures()) },

@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
+
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/dial"
 	"github.com/beampubsub/beampubsub/internal/client/names"
@@ -23,15 +26,19 @@ type config struct {
 	Connection connector.Connection
 
 	TimestampAttribute string
+	TimestampFunc      *beam.EncodedFunc
 	StrictTimestamps   bool
 	WatermarkDelay     time.Duration
 	KeepLateTimestamps bool
 
-	IDAttribute      string
-	DuplicateHorizon time.Duration
+	IDAttribute        string
+	DuplicateHorizon   time.Duration
+	RemoveRedeliveries bool
 
 	MaxMessages, MaxBytes, Streams int
 	MaxLease, ParkAfter            time.Duration
+
+	DeadLetterTopic string
 
 	StopAfter    int
 	StopWhenIdle time.Duration
@@ -63,12 +70,14 @@ func newConfig(name string, options []Option) (config, error) {
 	if cfg.Connection, err = dial.Resolve(cfg.Connection); err != nil {
 		return cfg, fmt.Errorf("Connect: %w", err)
 	}
-	switch {
-	case cfg.StrictTimestamps && cfg.TimestampAttribute == "":
-		return cfg, errors.New("StrictTimestamps: it needs TimestampAttribute")
-	case cfg.DuplicateHorizon != 0 && cfg.IDAttribute == "":
-		return cfg, errors.New("DuplicateHorizon: it needs IDAttribute")
-	case cfg.TimestampAttribute != "":
+	switch ownTime := cfg.TimestampAttribute != "" || cfg.TimestampFunc != nil; {
+	case cfg.TimestampAttribute != "" && cfg.TimestampFunc != nil:
+		return cfg, errors.New("TimestampFunc: give either it or TimestampAttribute")
+	case cfg.StrictTimestamps && !ownTime:
+		return cfg, errors.New("StrictTimestamps: it needs TimestampAttribute or TimestampFunc")
+	case cfg.DuplicateHorizon != 0 && cfg.IDAttribute == "" && !cfg.RemoveRedeliveries:
+		return cfg, errors.New("DuplicateHorizon: it needs IDAttribute or RemoveRedeliveries")
+	case ownTime:
 		cfg.WatermarkDelay = cmp.Or(cfg.WatermarkDelay, watermark.AttributeDelay)
 	}
 	cfg.WatermarkDelay = cmp.Or(cfg.WatermarkDelay, watermark.PublishTimeDelay)
@@ -92,6 +101,19 @@ func newConfig(name string, options []Option) (config, error) {
 		return cfg, errors.New("CreateIfMissing: it describes one subscription, so read just that, by its name")
 	}
 	return cfg, nil
+}
+
+// timestampFunc returns nil without a TimestampFunc.
+func (cfg *config) timestampFunc() func(connector.Message) (time.Time, error) {
+	if cfg.TimestampFunc == nil {
+		return nil
+	}
+	fn := reflectx.ToFunc1x2(cfg.TimestampFunc.Fn)
+	return func(m connector.Message) (time.Time, error) {
+		at, failure := fn.Call1x2(m)
+		err, _ := failure.(error)
+		return at.(time.Time), err
+	}
 }
 
 func (cfg *config) inputFor(name string) (input, error) {

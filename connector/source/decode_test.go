@@ -2,6 +2,7 @@ package source_test
 
 import (
 	"errors"
+	"math/big"
 	"reflect"
 	"slices"
 	"testing"
@@ -23,7 +24,16 @@ type Order struct {
 	Item string `json:"item"`
 }
 
+// invoice has fields that Beam's own coder would empty or refuse.
+type invoice struct {
+	Total *big.Int       `json:"total"`
+	Extra map[string]any `json:"extra"`
+}
+
 func init() {
+	beam.RegisterType(reflect.TypeFor[invoice]())
+	beam.RegisterType(reflect.TypeFor[connector.Decoded[invoice]]())
+	beam.RegisterType(reflect.TypeFor[connector.Decoded[*pubsubpb.Topic]]())
 	beam.RegisterType(reflect.TypeFor[Order]())
 	beam.RegisterType(reflect.TypeFor[*pubsubpb.Topic]())
 	register.Function1x2(decodeInPlace)
@@ -34,6 +44,9 @@ func init() {
 // decodeInPlace spoils its input, as a decoder that unescapes in place does.
 func decodeInPlace(m connector.Message) (Order, error) {
 	defer clear(m.Data)
+	if string(m.Data) == "dynamite" {
+		panic("boom")
+	}
 	if string(m.Data) != "tea" {
 		return Order{}, errors.New("unknown item")
 	}
@@ -65,7 +78,7 @@ func TestWhatWillNotDecodeComesOutWholeAndTheRestFlows(t *testing.T) {
 			func(s beam.Scope, m beam.PCollection) (_, _ beam.PCollection) {
 				return source.Decode(s, decodeInPlace, m)
 			}, itemOf,
-			pubsubtest.Text("tea", "tea"), pubsubtest.Text("coal"),
+			pubsubtest.Text("tea", "tea"), pubsubtest.Text("coal", "dynamite"),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -102,5 +115,34 @@ func TestAnUndecodableMessageWithNoPlaceFailsTheJob(t *testing.T) {
 	wantError(t, j.run(pipelines.Restarts(-1)), "not a valid source_test.Order", "sink.WriteDeadLetters")
 	if stats := j.Stats(j.sub); stats.Backlog != 1 {
 		t.Errorf("got %+v", stats)
+	}
+}
+
+func TestAValueCrossesAShuffleWholeAndCanKeepItsMessage(t *testing.T) {
+	const asJSON = `{"total":123456789012345678901234567890,"extra":{"tags":["a",null]}}`
+	for name, c := range map[string]struct {
+		decode func(beam.Scope, beam.PCollection) (values, failures beam.PCollection)
+		encode sink.Option
+		data   string
+		keeps  bool
+	}{
+		"bare":     {source.DecodeJSON[invoice], sink.EncodeJSON(), asJSON, false},
+		"JSON":     {source.DecodeJSON[connector.Decoded[invoice]], sink.EncodeJSON(), asJSON, true},
+		"protobuf": {source.DecodeProto[connector.Decoded[*pubsubpb.Topic]], sink.EncodeProto(), "\x0a\x03tea", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j := newJob(t)
+			if err := j.CreateSubscription("out", "out-sub"); err != nil {
+				t.Fatal(err)
+			}
+			j.Publish("orders", connector.Message{Data: []byte(c.data), Attributes: map[string]string{"region": "eu"}, OrderingKey: "k"})
+			values, _ := c.decode(j.scope, j.read(source.StopAfter(1)))
+			sink.Write(j.scope, j.Topic("out"), beam.Reshuffle(j.scope, values), c.encode, sink.Connect(j.Connection()))
+			j.mustRun(pipelines.AcceptEarlyAcks())
+			got := j.Await("out-sub", 1)[0]
+			if kept := got.Attributes["region"] == "eu" && got.OrderingKey == "k"; string(got.Data) != c.data || kept != c.keeps {
+				t.Errorf("got %q in %+v", got.Data, got)
+			}
+		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 	"google.golang.org/grpc"
 
 	"github.com/beampubsub/beampubsub/connector"
@@ -36,10 +37,45 @@ func withClaim(t *testing.T, test func(*reader, *claim, func() broker.Stats)) {
 		batch, _ := sub.Take()
 		r := &reader{ledger: &ledger{claims: map[string]*claim{}}}
 		r.feeds = []*feed{{Subscriber: sub, reader: r, metrics: metrics.ForSource(name), duplicates: dedupe.New("id", time.Hour)}}
-		test(r, &claim{feed: r.feeds[0], leases: []*subscriber.Lease{batch.Lease}, messages: 1, due: notDue}, func() broker.Stats {
+		test(r, &claim{feed: r.feeds[0], leases: []*subscriber.Lease{batch.Lease}, size: load{messages: 1}, due: notDue}, func() broker.Stats {
 			synctest.Wait()
 			return b.Stats(name)
 		})
+	})
+}
+
+func pushback(r *reader, watermark mtime.Time) int {
+	uncommitted, passed := r.ledger.unacked(r, watermark)
+	return uncommitted.messages + passed.messages
+}
+
+func TestAClaimNeedsBothItsCommitAndItsReceipt(t *testing.T) {
+	withClaim(t, func(r *reader, c *claim, stats func() broker.Stats) {
+		c.due, c.awaitsCommit, c.awaitsReceipt = 1000, true, true
+		r.ledger.add(c)
+		r.ledger.update(c.id, committed)
+		if r.ledger.writtenThrough(999); stats().Acked != 0 {
+			t.Fatal("it was acked before it was due")
+		}
+		c.awaitsCommit = true
+		if progressed := r.ledger.writtenThrough(1000); progressed || stats().Acked != 0 {
+			t.Fatal("it was acked before its bundle was committed")
+		}
+		if r.ledger.update(c.id, committed); stats().Acked != 1 || !r.ledger.writtenThrough(1001) {
+			t.Error("it was not acked")
+		}
+	})
+}
+
+func TestTheMessagesOfADroppedFinalizationComeAgain(t *testing.T) {
+	withClaim(t, func(r *reader, c *claim, stats func() broker.Stats) {
+		r.moveTo(start, 5)
+		c.awaitsCommit = true
+		r.ledger.add(c)
+		(&turn{reader: r, claims: map[claimKey]*claim{{}: c}}).abandoned()
+		if r.moveTo(5, 6); stats().Nacked != 1 || r.ledger.holdsAny(r) {
+			t.Errorf("the claim stays: %+v", stats())
+		}
 	})
 }
 
@@ -47,10 +83,10 @@ func TestABundleThatIsNeverFinalizedShowsAndPushesBack(t *testing.T) {
 	withClaim(t, func(r *reader, c *claim, stats func() broker.Stats) {
 		r.ledger.add(c)
 		<-time.After(commitPatience + time.Second)
-		if metrics.Value(c.feed.metrics.OverdueBundles) != 1 || r.ledger.overdue(r, 0) != 1 || stats().Expired != 0 {
+		if metrics.Value(c.feed.metrics.OverdueBundles) != 1 || pushback(r, 0) != 1 || stats().Expired != 0 {
 			t.Errorf("it is not overdue, or lost its lease: %+v", stats())
 		}
-		if !r.ledger.ack(c.id) || metrics.Value(c.feed.metrics.OverdueBundles) != 0 || stats().Acked != 1 {
+		if !r.ledger.update(c.id, committed) || metrics.Value(c.feed.metrics.OverdueBundles) != 0 || stats().Acked != 1 {
 			t.Errorf("a late commit did not clear it: %+v", stats())
 		}
 	})
@@ -66,7 +102,7 @@ func TestARunnerThatGoesBackGetsItsMessagesAgain(t *testing.T) {
 			t.Fatal("the next turn was taken for a rewind")
 		}
 		r.moveTo(5, 7)
-		if r.ledger.ack(c.id) || stats().Nacked != 1 || c.feed.duplicates.Seen(m, time.Now()) {
+		if r.ledger.update(c.id, committed) || stats().Nacked != 1 || c.feed.duplicates.Seen(m, time.Now()) {
 			t.Errorf("it can still be acked, or would be taken for a duplicate: %+v", stats())
 		}
 	})
@@ -74,15 +110,15 @@ func TestARunnerThatGoesBackGetsItsMessagesAgain(t *testing.T) {
 
 func TestAnExportedClaimIsKeptUntilWellAfterItIsDue(t *testing.T) {
 	withClaim(t, func(r *reader, c *claim, stats func() broker.Stats) {
-		c.due, c.exported = 1000, true
+		c.due, c.exported, c.awaitsReceipt = 1000, true, true
 		r.ledger.add(c)
-		r.ledger.overdue(r, 1000)
+		pushback(r, 1000)
 		<-time.After(2 * exportPatience)
-		if r.ledger.overdue(r, 1001) != 0 || stats().Expired != 0 {
+		if pushback(r, 1001) != 0 || stats().Expired != 0 {
 			t.Fatalf("it pushes back, or was let go early: %+v", stats())
 		}
 		<-time.After(2 * time.Minute)
-		if r.ledger.awaitsCommit(r) || stats().Expired != 1 || stats().Acked != 0 {
+		if r.ledger.holdsAny(r) || stats().Expired != 1 || stats().Acked != 0 {
 			t.Errorf("it was not let go: %+v", stats())
 		}
 	})

@@ -7,6 +7,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/coders"
+	"github.com/beampubsub/beampubsub/internal/client/limits"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 )
 
 // An Option changes how [Read] or [ReadWithReceipts] reads.
@@ -34,32 +37,43 @@ func TimestampAttribute(name string) Option {
 	return Option{"TimestampAttribute", func(cfg *config) error { return setAttribute(&cfg.TimestampAttribute, name) }}
 }
 
-// StrictTimestamps fails the job on an unusable [TimestampAttribute].
+// TimestampFunc takes event time from the message itself, such as from a field of
+// its payload, so that the watermark follows that time. fn must be a top-level
+// function, registered with register.Function1x2, and must not change the message.
+// If it fails, panics or gives a time that [TimestampAttribute] would not take,
+// the publish time stands in, and that is counted.
+func TimestampFunc(fn func(connector.Message) (time.Time, error)) Option {
+	return Option{"TimestampFunc", func(cfg *config) (err error) { cfg.TimestampFunc, err = coders.Func(fn); return err }}
+}
+
+// StrictTimestamps fails the job on an unusable [TimestampAttribute] or [TimestampFunc].
 func StrictTimestamps() Option {
 	return Option{"StrictTimestamps", func(cfg *config) error { cfg.StrictTimestamps = true; return nil }}
 }
 
 // WatermarkDelay is how far out of order messages may come without being late,
 // and so how long after its end a window closes. The default is 2 s with
-// publish time and 1 min with a [TimestampAttribute].
+// publish time and 1 min with a [TimestampAttribute] or [TimestampFunc].
 func WatermarkDelay(d time.Duration) Option {
 	return Option{"WatermarkDelay", func(cfg *config) error { return setPositive(&cfg.WatermarkDelay, d) }}
 }
 
-// KeepLateTimestamps emits a late message at its own event time, where Beam may
-// drop it without a word. By default it is raised to the watermark.
+// KeepLateTimestamps emits a message at its own event time even after its window
+// has closed, so that Beam drops it, and it is acked. That is logged and counted.
+// By default such a message is moved to the watermark.
 func KeepLateTimestamps() Option {
 	return Option{"KeepLateTimestamps", func(cfg *config) error { cfg.KeepLateTimestamps = true; return nil }}
 }
 
 // IDAttribute removes messages whose attribute has a value that the same reader
 // has seen within the [DuplicateHorizon]. Readers do not share what they have
-// seen, and forget it on a restart.
+// seen, and forget it on a restart, unless [RemoveRedeliveries] is given.
 func IDAttribute(name string) Option {
 	return Option{"IDAttribute", func(cfg *config) error { return setAttribute(&cfg.IDAttribute, name) }}
 }
 
-// DuplicateHorizon is how long an [IDAttribute] is remembered. The default is 10 min.
+// DuplicateHorizon is how long [IDAttribute] and [RemoveRedeliveries] remember
+// an ID. The default is 10 min.
 func DuplicateHorizon(d time.Duration) Option {
 	return Option{"DuplicateHorizon", func(cfg *config) error { return setPositive(&cfg.DuplicateHorizon, d) }}
 }
@@ -76,21 +90,20 @@ func FlowControl(messages, bytes int) Option {
 	}}
 }
 
-const maxStreams = 64
-
-// Streams is the number of streams that a reader keeps to each subscription,
-// from 1, the default, to 64. The service gives one about 10 MB/s.
+// Streams fixes the number of streams that a reader keeps to each subscription,
+// from 1 to 64. The service gives one about 10 MB/s. By default a reader opens
+// more while they are the limit, and closes them when it is quiet.
 func Streams(n int) Option {
 	return Option{"Streams", func(cfg *config) error {
-		if n > maxStreams {
-			return fmt.Errorf("%d is more than %d", n, maxStreams)
+		if n > subscriber.MaxStreams {
+			return fmt.Errorf("%d is more than %d", n, subscriber.MaxStreams)
 		}
 		return setPositive(&cfg.Streams, n)
 	}}
 }
 
 // MaxLease is how long a message is kept from being delivered again. The
-// default is 1 h. With receipts it must be longer than a window.
+// default is 1 h. Where acks wait for windows, it must outlast them.
 func MaxLease(d time.Duration) Option {
 	return Option{"MaxLease", func(cfg *config) error { return setPositive(&cfg.MaxLease, d) }}
 }
@@ -145,6 +158,9 @@ func setAttribute(field *string, name string) error {
 func setPositive[N int | time.Duration](field *N, value N) error {
 	if *field = value; value <= 0 {
 		return fmt.Errorf("%v must be above zero", value)
+	}
+	if int64(value) > int64(limits.LongestDuration) { // No count comes near it either.
+		return fmt.Errorf("%v is too large", value)
 	}
 	return nil
 }

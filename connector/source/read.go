@@ -1,8 +1,8 @@
 // Package source reads Pub/Sub into a Beam pipeline, on any portable runner.
 //
-// A message is acknowledged only once what was made from it is safe. With [Read]
-// that is when its bundle is committed. Prism commits to memory alone, so there
-// a pipeline that groups, shuffles or flattens needs [ReadWithReceipts].
+// A message is acknowledged only once what was made from it is safe.
+// pipelines.Run works out when that is from the pipeline's graph; the rules are
+// in docs/guarantees.md.
 package source
 
 import (
@@ -23,19 +23,29 @@ func init() {
 
 // Read returns an unbounded PCollection<connector.Message> of a subscription,
 // named in full as projects/PROJECT/subscriptions/NAME. Each message is acked
-// when its bundle is committed, and handed back if that fails.
+// once what was made from it is safe, and handed back if that fails.
 //
 // Given projects/PROJECT/topics/NAME, it reads through a subscription of its
 // own, which sees only what is published while the job runs. That subscription
 // is deleted on a clean stop, and otherwise expires after a day without a reader.
 //
+// Under --runner=dataflow it uses Dataflow's native reader, or logs which options
+// keep it from that: see docs/dataflow.md.
+//
 // Read panics if a name or an option is wrong.
 func Read(s beam.Scope, name string, options ...Option) beam.PCollection {
 	s = s.Scope("source.Read")
-	messages, none := read(s, newReadFn("source.Read", name, options))
+	fn := newReadFn("source.Read", name, options)
+	if messages, ok := readNatively(s, &fn.Config, options); ok {
+		return messages
+	}
+	messages, none := read(s, fn)
 	// Prism spins a core while it runs a stage that has no consumed output, and
 	// this stage waits for messages. So it gets one, which stays empty.
 	beam.ParDo0(s, discardReceipt, beam.Reshuffle(s, none))
+	if fn.Config.RemoveRedeliveries {
+		return removeRedeliveries(s, fn, messages)
+	}
 	return messages
 }
 

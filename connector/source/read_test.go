@@ -13,6 +13,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/source"
+	"github.com/beampubsub/beampubsub/internal/client/health"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/pipelines"
 	"github.com/beampubsub/beampubsub/pubsubtest"
@@ -37,7 +38,7 @@ func TestAMessageArrivesWhole(t *testing.T) {
 	j.record(j.read(source.StopAfter(1)))
 	j.mustRun()
 	got := j.sightings()[0]
-	sent.DeliveryAttempt = 1
+	sent.DeliveryAttempt, sent.Subscription = 1, j.Subscription(j.sub)
 	if diff := cmp.Diff(sent, got.Message, cmpopts.IgnoreFields(sent, "ID", "PublishTime", "EventTime")); diff != "" {
 		t.Error(diff)
 	}
@@ -173,7 +174,7 @@ func TestAnOutageIsNotIdleness(t *testing.T) {
 			silence := j.Silence()
 			go func() {
 				j.Eventually("the outage is noticed", func() bool {
-					return slices.ContainsFunc(metrics.Outages(), func(o metrics.Outage) bool { return o.Resource == j.Subscription(j.sub) })
+					return slices.ContainsFunc(health.Outages(), func(o health.Outage) bool { return o.Resource == j.Subscription(j.sub) })
 				})
 				j.Publish("orders", pubsubtest.Text("after")...)
 				healed.Store(true)

@@ -1,54 +1,62 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
-	"github.com/beampubsub/beampubsub/internal/client/subscriber"
-	"github.com/beampubsub/beampubsub/internal/message/dedupe"
-	"github.com/beampubsub/beampubsub/internal/message/eventtime"
-	"github.com/beampubsub/beampubsub/internal/message/watermark"
-	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
 )
 
 // reader is what one element of a readFn keeps on a worker from turn to turn.
 type reader struct {
+	key    string // Among the worker's shared values, and the start of its feeds' keys.
 	fn     *readFn
 	wake   chan struct{}
 	ledger *ledger
+	join   *join
+	// reported is the watermark that the runner has.
+	reported *atomic.Int64
+	// longestWait and lateness are worked out from the plan once.
+	longestWait time.Duration
+	lateness    mtime.Time
 
 	// turns guards the rest, in case a runner retries a turn that is still running.
 	turns    sync.Mutex
 	feeds    []*feed
 	expected position
 	emitted  int
+	// carried are emitted, and not yet finished by some step. oldestCarried is
+	// their earliest time, and leftAtStop that of those that a stop hands back.
+	carried                   []*carried
+	oldestCarried, leftAtStop *mtime.Time
+	kept                      keptWorker
+	trials
 	// first is the feed that the next turn starts with, so that each gets its share.
 	first int
-	// stopped is set once the reader has stopped pulling.
-	stopped atomic.Bool
-}
+	// estimate is the watermark of the slowest feed. The runner's may be behind
+	// it, and was last moved at moved.
+	estimate mtime.Time
+	moved    time.Time
+	// held is the reader's part of join.held.
+	held int
+	// takenWhileBusy is what it has emitted since the steps after a shuffle last caught up.
+	takenWhileBusy load
+	warnedOfForce  bool
 
-// feed is a reader's hold on one subscription.
-type feed struct {
-	*subscriber.Subscriber
-	reader     *reader
-	input      input
-	metrics    *metrics.Source
-	stamper    eventtime.Stamper
-	duplicates *dedupe.Memory // nil without an ID attribute
-	watermark  *watermark.Estimator
-	// published is the watermark in Unix milliseconds, for scrapes; 0 is none.
-	published atomic.Int64
-	untrack   func()
-	// deleteOnStop reports whether Close must stand in for pipelines.Run.
-	deleteOnStop func() bool
+	// stopped is set once the reader has stopped pulling, and emittedAll once the bundle of that turn has ended.
+	stopped, emittedAll atomic.Bool
+	// mustStartOver is set when a bundle with messages will never be committed.
+	mustStartOver atomic.Bool
 }
 
 var errNoAckAfter = errs.Permanent(errors.New("the receipts of source.ReadWithReceipts were not given to source.AckAfter, so nothing would ever be acked"))
@@ -62,14 +70,31 @@ func openReader(ctx context.Context, fn *readFn, readerKey string) (*reader, err
 		return nil, err
 	}
 	key := fn.Key + "/" + readerKey
-	r, err := worker.Shared(ctx, key, func() *reader { return &reader{fn: fn, ledger: ledger, wake: make(chan struct{}, 1)} })
-	if err != nil {
+	joined, joinErr := worker.Shared(ctx, cmp.Or(fn.Plan.Join, fn.Key)+"/join", func() *join { return new(join) })
+	reported, reportedErr := ackplan.Reported(ctx, fn.Key)
+	r, err := worker.Shared(ctx, key, func() *reader {
+		_, lateness := fn.Plan.Timing.Wait()
+		r := &reader{
+			key: key, fn: fn, wake: make(chan struct{}, 1), ledger: ledger, join: joined, reported: reported,
+			longestWait: fn.longestWait(), lateness: mtime.FromDuration(lateness), estimate: mtime.MinTimestamp,
+		}
+		b := worker.BundleOf(ctx)
+		if r.suspects = worker.Last[suspects](b, key); b.Runner.CommitsToMemory {
+			// A subscriber that is kept across a restart must wake its new reader.
+			wake := worker.Last[chan struct{}](b, key+"/wake")
+			*wake = cmp.Or(*wake, r.wake)
+			r.wake = *wake
+			b.Job().WatchReader(r.state)
+		}
+		return r
+	})
+	if err := cmp.Or(joinErr, reportedErr, err); err != nil {
 		return nil, err
 	}
 	var feeds []*feed
 	for _, in := range fn.Config.Inputs {
 		f, err := worker.Open(ctx, key+"/"+in.Subscription, residue.Subscriber, in.Subscription, func() (*feed, error) {
-			return r.openFeed(worker.BundleOf(ctx), in)
+			return r.openFeed(worker.BundleOf(ctx), tracing.From(ctx), in)
 		})
 		if err != nil {
 			return nil, err
@@ -82,63 +107,12 @@ func openReader(ctx context.Context, fn *readFn, readerKey string) (*reader, err
 	return r, nil
 }
 
-var warnUnchecked sync.Once
-
-func (r *reader) openFeed(b *worker.Bundle, in input) (*feed, error) {
-	cfg := &r.fn.Config
-	unsupervised := b.OnPrism() && !b.Job().Supervised()
-	if unsupervised {
-		warnUnchecked.Do(func() {
-			slog.Warn("nothing has checked that this pipeline cannot ack a message early, which on Prism a shuffle or a window can cause: run it with pipelines.Run",
-				"subscription", in.Subscription)
-		})
-	}
-	sub, err := subscriber.Open(subscriber.Config{
-		Subscription: in.Subscription, Connection: cfg.Connection, Create: in.request(), Wake: r.wake,
-		Streams: cfg.Streams, MaxMessages: cfg.MaxMessages, MaxBytes: cfg.MaxBytes,
-		MaxLease: cfg.MaxLease, ParkAfter: cfg.ParkAfter, ParkBudget: b.Job().Budget(),
-	})
-	if err != nil {
-		return nil, err
-	}
-	f := &feed{
-		Subscriber: sub, reader: r, input: in, metrics: metrics.ForSource(in.Subscription),
-		stamper:      eventtime.Stamper{Subscription: in.Subscription, Attribute: cfg.TimestampAttribute, Strict: cfg.StrictTimestamps},
-		watermark:    watermark.New(cfg.WatermarkDelay),
-		deleteOnStop: func() bool { return unsupervised && r.stopped.Load() && !b.Doomed() },
-	}
-	if cfg.IDAttribute != "" {
-		f.duplicates = dedupe.New(cfg.IDAttribute, cfg.DuplicateHorizon)
-	}
-	f.untrack = f.metrics.WatermarkLag.Track(func() time.Time {
-		if millis := f.published.Load(); millis > 0 {
-			return time.UnixMilli(millis)
-		}
-		return time.Time{}
-	})
-	return f, nil
-}
-
-// Close implements [worker.Client].
-func (f *feed) Close(ctx context.Context) error {
-	f.untrack()
-	if f.reader.stopped.Load() {
-		// All of its receipts have come due, and a nack could overtake their acks.
-		f.reader.ledger.letGo(f)
-	}
-	// Afterwards, so that the streams are closed before anything is nacked.
-	defer f.reader.ledger.handBack(f)
-	if err := f.Subscriber.Close(ctx); err != nil || !f.deleteOnStop() {
-		return err
-	}
-	return f.input.deleteTemporary(ctx, f.reader.fn.Config.Connection)
-}
-
 // moveTo starts the turn at position at, whose residual is next.
 func (r *reader) moveTo(at, next position) {
-	if at != r.expected && r.expected != finished {
+	if r.mustStartOver.Swap(false) || at != r.expected && r.expected != finished {
 		// The runner has dropped what the last turns emitted. It must come
 		// again, and must not be taken for a duplicate when it does.
+		r.handBackCarried()
 		for _, f := range r.feeds {
 			r.ledger.handBack(f)
 			if f.duplicates != nil {
@@ -147,6 +121,17 @@ func (r *reader) moveTo(at, next position) {
 		}
 	}
 	r.expected = next
+}
+
+// state says how far the reader has got with a stop.
+func (r *reader) state() worker.ReadState {
+	if !r.emittedAll.Load() || r.ledger.awaitsCommit(r) {
+		return worker.Reading
+	}
+	if _, passed := r.ledger.unacked(r, mtime.Time(r.reported.Load())); passed.messages > 0 {
+		return worker.AwaitingAcks
+	}
+	return worker.Settled
 }
 
 func (r *reader) stop() {

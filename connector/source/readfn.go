@@ -3,22 +3,24 @@ package source
 import (
 	"context"
 	"errors"
-	"fmt"
+	"reflect"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 )
 
 func init() {
-	register.DoFn7x2[context.Context, *estimator, beam.BundleFinalization, *sdf.LockRTracker, []byte,
-		func(beam.EventTime, connector.Message), func(beam.EventTime, receipt), sdf.ProcessContinuation, error](&readFn{})
+	beam.RegisterType(reflect.TypeFor[readFn]())
 	register.Emitter2[beam.EventTime, connector.Message]()
 	register.Emitter2[beam.EventTime, receipt]()
 }
@@ -32,43 +34,64 @@ type readFn struct {
 	// WithReceipts is set by ReadWithReceipts, and Windows later by AckAfter.
 	WithReceipts bool
 	Windows      ackWindows
+	Plan         ackplan.ReadPlan
+}
+
+// byWatermark reports whether acks wait for a watermark, and not only for their bundle's commit.
+func (fn *readFn) byWatermark() bool {
+	return fn.Plan.Rule == ackplan.WatermarkRule || fn.Plan.Rule == ackplan.ReceiptRule
 }
 
 func newReadFn(transform, name string, options []Option) *readFn {
 	cfg, err := newConfig(name, options)
 	if err != nil {
-		panic(fmt.Sprintf("%s: %v", transform, err))
+		panic(errs.FromTransform(transform, err).Error())
 	}
 	return &readFn{Key: worker.NewKey(), Config: cfg}
 }
 
 // Describe implements [ackplan.Source].
 func (fn *readFn) Describe() ackplan.Read {
-	return ackplan.Read{Key: fn.Key, Name: fn.Config.Inputs[0].Subscription, WithReceipts: fn.WithReceipts, Windows: fn.Windows.given}
+	cfg := &fn.Config
+	return ackplan.Read{
+		Key: fn.Key, Name: cfg.Inputs[0].Subscription, WithReceipts: fn.WithReceipts, Windows: fn.Windows.given,
+		MaxLease: cfg.MaxLease, WatermarkDelay: cfg.WatermarkDelay,
+		EndsByItself: cfg.StopAfter > 0 || cfg.StopWhenIdle > 0,
+		OfTopic:      slices.ContainsFunc(cfg.Inputs, func(in input) bool { return in.Temporary }),
+	}
+}
+
+// WithPlan implements [ackplan.Source].
+func (fn *readFn) WithPlan(plan ackplan.ReadPlan) ackplan.Source {
+	planned := *fn
+	planned.Plan = plan
+	return &planned
 }
 
 // Finish implements [ackplan.Source].
 func (fn *readFn) Finish(ctx context.Context) error {
-	var errs []error
+	var failures []error
 	for _, in := range fn.Config.Inputs {
-		errs = append(errs, in.deleteTemporary(ctx, fn.Config.Connection))
+		failures = append(failures, in.deleteTemporary(ctx, fn.Config.Connection))
 	}
-	return errors.Join(errs...)
+	return errors.Join(failures...)
 }
 
 func (*readFn) CreateInitialRestriction([]byte) position          { return start }
 func (*readFn) SplitRestriction(_ []byte, at position) []position { return []position{at} }
 
 func (*readFn) RestrictionSize(_ []byte, at position) float64 {
-	return float64(min(at, 1))
+	return float64(min(untruncated(at), 1))
 }
 
 func (*readFn) CreateTracker(at position) *sdf.LockRTracker {
 	return sdf.NewLockRTracker(&tracker{at})
 }
 
-// TruncateRestriction makes a runner's drain end the read.
-func (*readFn) TruncateRestriction(*sdf.LockRTracker, []byte) position { return finished }
+// TruncateRestriction makes a runner's drain end the read, once its last bundles are committed.
+func (*readFn) TruncateRestriction(rt *sdf.LockRTracker, _ []byte) position {
+	return -untruncated(rt.GetRestriction().(position))
+}
 
 // The watermark's state is in milliseconds since the epoch.
 
@@ -91,13 +114,15 @@ type estimator struct{ millis atomic.Int64 }
 // CurrentWatermark implements [sdf.WatermarkEstimator].
 func (e *estimator) CurrentWatermark() time.Time { return time.UnixMilli(e.millis.Load()) }
 
-func (e *estimator) update(t time.Time) { e.millis.Store(t.UnixMilli()) }
-
 // ProcessElement declares a BundleFinalization only so that runners finalize its bundles.
 func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.BundleFinalization, rt *sdf.LockRTracker, readerKey []byte,
 	emit func(beam.EventTime, connector.Message), emitReceipt func(beam.EventTime, receipt),
 ) (sdf.ProcessContinuation, error) {
 	at, next := rt.GetRestriction().(position), newPosition()
+	truncated := at < finished
+	if truncated {
+		next = -next
+	}
 	if !rt.TryClaim(next) {
 		return sdf.StopProcessing(), nil
 	}
@@ -105,19 +130,25 @@ func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.
 	if err != nil {
 		return sdf.StopProcessing(), worker.Fail(err)
 	}
-	r.turns.Lock()
-	defer r.turns.Unlock()
-	r.moveTo(at, next)
-	t := newTurn(ctx, r, output.CurrentWatermark(), emit, emitReceipt)
-	more, err := t.run()
+	turns, err := ackplan.TurnsOf(ctx, fn.Key)
 	if err != nil {
 		return sdf.StopProcessing(), worker.Fail(err)
 	}
-	output.update(t.watermark)
+	turns.Begin()
+	r.turns.Lock()
+	defer r.turns.Unlock()
+	r.moveTo(untruncated(at), untruncated(next))
+	t := newTurn(ctx, r, mtime.Time(output.millis.Load()), emit, emitReceipt)
+	more, err := t.runGuarded(truncated)
+	if err != nil {
+		return sdf.StopProcessing(), err
+	}
+	t.bundle.OnFinalize(func() { turns.End(more) })
 	if !more {
 		rt.TryClaim(finished)
 		return sdf.StopProcessing(), nil
 	}
+	output.millis.Store(int64(t.watermark))
 	// The waiting is done inside the turn, where a message can end it.
 	return sdf.ResumeProcessingIn(0), nil
 }

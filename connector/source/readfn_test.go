@@ -3,7 +3,6 @@ package source
 import (
 	"sync"
 	"testing"
-	"time"
 )
 
 // The harness serves a request to split on a goroutine of its own. Run with -race.
@@ -11,7 +10,7 @@ func TestTheWatermarkCanBeReadDuringATurn(t *testing.T) {
 	var fn readFn
 	e := fn.CreateWatermarkEstimator(1000)
 	var turn sync.WaitGroup
-	turn.Go(func() { e.update(time.UnixMilli(2000)) })
+	turn.Go(func() { e.millis.Store(2000) })
 	during := fn.WatermarkEstimatorState(e)
 	turn.Wait()
 	if after := fn.WatermarkEstimatorState(e); during != 1000 && during != 2000 || after != 2000 {

@@ -10,29 +10,26 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/residue"
 )
 
 func init() {
 	beam.RegisterType(reflect.TypeFor[receipt]())
-	register.Function2x0(keepWatermark)
-	register.Function3x0(keepWatermarkOfPairs)
-	register.Emitter1[receipt]()
-	register.Function1x2(keyReceipt)
-	register.DoFn3x1[context.Context, string, func(*receipt) bool, error](&ackFn{})
-	register.Iter1[receipt]()
+	beam.RegisterType(reflect.TypeFor[ackFn]())
 }
 
 // Receipts stands for the acks of a [ReadWithReceipts]. Give it to [AckAfter].
 type Receipts struct {
 	read     *readFn
 	receipts beam.PCollection
+	// native says that Dataflow's reader does the reading, and the acking too.
+	native bool
 }
 
 // receipt travels through the pipeline in place of a claim, stamped with the
@@ -44,16 +41,24 @@ type receipt struct {
 	AckIDs []string
 }
 
-// ReadWithReceipts is [Read] for pipelines that group, shuffle or flatten on a
-// runner without durable state. Its messages are acked by [AckAfter].
+// ReadWithReceipts is [Read] with acks that you wire yourself, by [AckAfter]. On
+// Flink no checkpoint then needs to be kept, and under beamx.Run it is what makes
+// a shuffle safe on Prism. A stop fires its open windows.
 //
-// It fails the job on an ordered subscription, which would withhold a key's
-// messages until the last were acked.
+// With windows it fails the job on an ordered subscription, which would withhold
+// a key's messages until the last were acked.
 func ReadWithReceipts(s beam.Scope, name string, options ...Option) (beam.PCollection, Receipts) {
 	fn := newReadFn("source.ReadWithReceipts", name, options)
+	if fn.Config.RemoveRedeliveries {
+		panic("source.ReadWithReceipts: RemoveRedeliveries: it keeps messages in Flink's state, so use it with source.Read, and no receipts")
+	}
 	fn.WithReceipts = true
-	messages, receipts := read(s.Scope("source.ReadWithReceipts"), fn)
-	return messages, Receipts{fn, receipts}
+	s = s.Scope("source.ReadWithReceipts")
+	if messages, ok := readNatively(s, &fn.Config, options); ok {
+		return messages, Receipts{native: true}
+	}
+	messages, receipts := read(s, fn)
+	return messages, Receipts{read: fn, receipts: receipts}
 }
 
 // AckAfter acks each message once the watermark of every PCollection in written
@@ -65,30 +70,16 @@ func ReadWithReceipts(s beam.Scope, name string, options ...Option) (beam.PColle
 // for a pipeline that only shuffles or flattens. AckAfter panics for sessions,
 // whose end is unknown, and for windows that outlast [MaxLease].
 func AckAfter(s beam.Scope, receipts Receipts, windows *window.Fn, written ...beam.PCollection) {
+	if receipts.native {
+		return
+	}
 	if err := receipts.bind(windows, len(written)); err != nil {
-		panic(fmt.Sprintf("source.AckAfter: %v", err))
+		panic(errs.FromTransform("source.AckAfter", err).Error())
 	}
 	s = s.Scope("source.AckAfter")
-	all := []beam.PCollection{receipts.receipts}
-	for _, col := range written {
-		var empty beam.PCollection
-		if typex.IsKV(col.Type()) {
-			empty = beam.ParDo(s, keepWatermarkOfPairs, col)
-		} else {
-			empty = beam.ParDo(s, keepWatermark, col)
-		}
-		all = append(all, beam.WindowInto(s, window.NewGlobalWindows(), empty))
-	}
-	// A receipt's own window is the instant at which it is due, so the runner
-	// releases it when the slowest of the flattened watermarks has passed that.
-	due := beam.WindowInto(s, window.NewFixedWindows(time.Millisecond), beam.Flatten(s, all...))
 	ack := &ackFn{Key: receipts.read.Key, Connection: receipts.read.Config.Connection}
-	beam.ParDo0(s, ack, beam.GroupByKey(s, beam.ParDo(s, keyReceipt, due)))
+	beam.ParDo0(s, ack, behind(s, receipts.receipts, written))
 }
-
-func keepWatermark(beam.T, func(receipt))                {}
-func keepWatermarkOfPairs(beam.X, beam.Y, func(receipt)) {}
-func keyReceipt(r receipt) (string, receipt)             { return r.Subscription, r }
 
 // ackWindows says when a message is due. Fixed windows are sliding windows whose
 // period is their size.
@@ -133,9 +124,12 @@ func (r Receipts) bind(windows *window.Fn, written int) error {
 	case w.Period < time.Millisecond || w.Size < time.Millisecond:
 		return fmt.Errorf("windows %v are shorter than Beam's millisecond", windows)
 	case w.Size+cfg.WatermarkDelay >= cfg.MaxLease:
-		return fmt.Errorf("a window of %v closes %v later still, but leases end after %v: raise source.MaxLease", w.Size, cfg.WatermarkDelay, cfg.MaxLease)
+		return fmt.Errorf("a window of %v closes %v later still, but leases end after %v: raise %s", w.Size, cfg.WatermarkDelay, cfg.MaxLease, errs.Setting("source.MaxLease", "--max-lease"))
 	}
-	r.read.Windows = w
+	r.read.Windows, r.read.Plan.Rule = w, ackplan.ReceiptRule
+	if windows.Kind != window.GlobalWindows {
+		r.read.Plan.Timing = ackplan.Windowed(w.Period, w.Size)
+	}
 	return nil
 }
 
@@ -145,7 +139,7 @@ type ackFn struct {
 	Connection connector.Connection
 }
 
-// AcksFor implements [shape.Acker].
+// AcksFor implements [ackplan.Acker].
 func (fn *ackFn) AcksFor() string { return fn.Key }
 
 func (fn *ackFn) ProcessElement(ctx context.Context, subscription string, next func(*receipt) bool) error {
@@ -155,22 +149,28 @@ func (fn *ackFn) ProcessElement(ctx context.Context, subscription string, next f
 	}
 	bundle := worker.BundleOf(ctx)
 	for r := (receipt{}); next(&r) && !bundle.Doomed(); r = (receipt{}) {
+		if r.Claim == "" {
+			continue // pipelines.Run has put the read under the watermark rule.
+		}
 		bundle.Progress()
-		if bundle.OnPrism() {
-			ledger.ack(r.Claim)
+		if bundle.Runner.CommitsToMemory {
+			ledger.update(r.Claim, receipted)
 			continue
 		}
 		// Another process may have read these. An ack ID works from any connection.
 		acker, err := worker.Open(ctx, fn.Key+"/ack/"+subscription, residue.Subscriber, subscription, func() (*subscriber.Subscriber, error) {
 			return subscriber.Open(subscriber.Config{Subscription: subscription, Connection: fn.Connection})
 		})
+		if err == nil {
+			err = acker.Err() // Earlier acks were denied, and this worker may have no reader to say so.
+		}
 		if err != nil {
 			return worker.Fail(err)
 		}
 		// On Flink a watermark can slip past a write that has just failed. A checkpoint cannot.
 		claim, ackIDs := r.Claim, r.AckIDs
 		bundle.OnFinalize(func() {
-			if !ledger.ack(claim) {
+			if !ledger.update(claim, receipted) {
 				acker.AckIDs(ackIDs)
 			}
 		})

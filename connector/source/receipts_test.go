@@ -142,17 +142,23 @@ func TestALateMessageIsRaisedAndCounted(t *testing.T) {
 func TestAStalledWriteStopsTheReading(t *testing.T) {
 	j := newJob(t)
 	dayAgo, messages := time.Now().Add(-24*time.Hour), make([]connector.Message, 100)
-	j.hook = func(ctx context.Context, _ string) error { <-j.t.Context().Done(); return nil }
+	var stalled atomic.Bool
+	j.hook = func(context.Context, string) error { stalled.Store(true); <-j.t.Context().Done(); return nil }
 	for i := range messages {
 		messages[i] = stamped(dayAgo)
 	}
 	j.Publish("orders", messages...)
 	j.countIn(window.NewFixedWindows(time.Second), source.TimestampAttribute("ts"), source.WatermarkDelay(time.Second), source.FlowControl(20, 0))
 	j.start()
-	j.Eventually("the window is overdue", func() bool { lag := j.metrics.WatermarkLag.Value(); return lag > 0 && lag < time.Hour })
+	awaitExtension := func() {
+		extended := j.Stats(j.sub).Extended
+		j.Eventually("the leases are extended", func() bool { return j.Stats(j.sub).Extended >= extended+100 })
+	}
+	j.Eventually("the write is stalled", stalled.Load)
+	awaitExtension()
+	awaitExtension()
 	j.Publish("orders", numbered(1000)...)
-	extended := j.Stats(j.sub).Extended
-	j.Eventually("the leases are extended", func() bool { return j.Stats(j.sub).Extended >= extended+100 })
+	awaitExtension()
 	if got := j.Stats(j.sub).Delivered; got > 140 {
 		t.Errorf("%d messages were delivered behind a stalled write", got)
 	}

@@ -44,8 +44,8 @@ func TestATopicIsReadThroughASubscriptionThatOutlivesRestartsButNotTheJob(t *tes
 	j.Publish("orders", pubsubtest.Text("before")...)
 	j.hook = failOnce("during")
 	j.record(source.Read(j.scope, j.Topic("orders"), source.Connect(j.Connection())))
-	graph, _ := ackplan.Of(j.pipeline)
-	name := graph.Sources()[0].Describe().Name
+	plan, _ := ackplan.Make(j.pipeline, ackplan.Settings{})
+	name := plan.Sources[0].Describe().Name
 	stop := j.start()
 	if ttl := j.awaitSubscription(name).GetExpirationPolicy().GetTtl().AsDuration(); ttl != 24*time.Hour {
 		t.Errorf("it expires after %v", ttl)

@@ -7,6 +7,8 @@ import "math/rand/v2"
 // reader that is given any other knows that the runner has gone back to a
 // checkpoint, and has thrown away what was emitted since.
 //
+// A runner's drain truncates it to its negative, and later turns keep that sign.
+//
 // Runners checkpoint it, so its encoding must not change.
 type position = int64
 
@@ -16,6 +18,8 @@ const (
 )
 
 func newPosition() position { return start + 1 + rand.Int64N(1<<62) }
+
+func untruncated(at position) position { return max(at, -at) }
 
 // tracker splits only to checkpoint: the service shares a subscription out
 // among readers, so there is nothing to divide.
@@ -42,4 +46,4 @@ func (t *tracker) GetError() error                        { return nil }
 func (t *tracker) GetProgress() (done, remaining float64) { return 0, 1 }
 func (t *tracker) GetRestriction() any                    { return t.at }
 func (t *tracker) IsDone() bool                           { return t.at == finished }
-func (t *tracker) IsBounded() bool                        { return t.at == finished }
+func (t *tracker) IsBounded() bool                        { return t.at <= finished }

@@ -1,6 +1,7 @@
-// Enrich reads orders, prices them from a catalogue and publishes the result. An
-// order that cannot be priced goes whole to a dead-letter topic, and the rest
-// flow on. examples/README.md shows how to run it.
+// Enrich reads orders, asks an HTTP service for each one's price, and publishes
+// the result. The service is slow and flaky, so calls run many at once and are
+// retried. An order that cannot be priced goes whole to a dead-letter topic, and
+// the rest flow on. examples/README.md shows how to run it.
 package main
 
 import (
@@ -9,15 +10,18 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"net/http"
+	"net/url"
 	"os"
 	"os/signal"
 	"reflect"
 	"syscall"
+	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/connector/process"
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/connector/source"
 	"github.com/beampubsub/beampubsub/pipelines"
@@ -30,6 +34,12 @@ type Order struct {
 	Quantity int64  `json:"quantity"`
 }
 
+// Product is what the catalogue answers.
+type Product struct {
+	Name  string `json:"name"`
+	Cents int64  `json:"cents"`
+}
+
 // PricedOrder is what this pipeline publishes.
 type PricedOrder struct {
 	ID         string `json:"id"`
@@ -37,72 +47,105 @@ type PricedOrder struct {
 	TotalCents int64  `json:"totalCents"`
 }
 
-type product struct {
-	name  string
-	cents int64
-}
+// Result is published with the attributes and ordering key of its order.
+type Result = connector.Decoded[PricedOrder]
 
-var catalogue = map[string]product{
-	"TEA-1": {"Green tea", 450},
-	"POT-2": {"Teapot", 2900},
-}
+const (
+	maxQuantity = 10_000
+	concurrency = 200
+)
 
-const maxQuantity = 10_000
-
-// Workers find types and functions by name.
+// Workers find types by name.
 func init() {
-	beam.RegisterType(reflect.TypeFor[Order]())
-	beam.RegisterType(reflect.TypeFor[PricedOrder]())
-	register.Function1x2(parseOrder)
-	register.Function1x1(price)
+	beam.RegisterType(reflect.TypeFor[Pricer]())
+	beam.RegisterType(reflect.TypeFor[Result]())
 }
 
-// parseOrder makes every check that can reject an order: here the message is
-// still at hand, so its dead letter can be redriven once the cause is mended.
-func parseOrder(m connector.Message) (Order, error) {
+// Pricer prices orders. Its exported fields travel to each worker, which sets it up once.
+type Pricer struct {
+	CatalogueURL string
+	client       *http.Client
+}
+
+// Setup makes a client that keeps a connection for each call. Go's default keeps two.
+func (p *Pricer) Setup(context.Context) error {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = concurrency, concurrency
+	p.client = &http.Client{Transport: transport}
+	return nil
+}
+
+// Close ends the client's connections.
+func (p *Pricer) Close() error {
+	p.client.CloseIdleConnections()
+	return nil
+}
+
+// Call marks the errors that are the order's own fault. Any other is retried.
+func (p *Pricer) Call(ctx context.Context, m connector.Message) (Result, error) {
 	var order Order
 	if err := json.Unmarshal(m.Data, &order); err != nil {
-		return order, err
-	}
-	if _, ok := catalogue[order.SKU]; !ok {
-		return order, fmt.Errorf("SKU %q is not in the catalogue", order.SKU)
+		return Result{}, process.Permanent(err)
 	}
 	if order.Quantity < 1 || order.Quantity > maxQuantity {
-		return order, fmt.Errorf("quantity %d is not from 1 to %d", order.Quantity, maxQuantity)
+		return Result{}, process.Permanent(fmt.Errorf("quantity %d is not from 1 to %d", order.Quantity, maxQuantity))
 	}
-	return order, nil
+	product, err := p.product(ctx, order.SKU)
+	return Result{Value: PricedOrder{order.ID, product.Name, product.Cents * order.Quantity}, Message: m}, err
 }
 
-func price(order Order) PricedOrder {
-	p := catalogue[order.SKU]
-	return PricedOrder{ID: order.ID, Product: p.name, TotalCents: p.cents * order.Quantity}
+func (p *Pricer) product(ctx context.Context, sku string) (product Product, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, p.CatalogueURL+"/product?sku="+url.QueryEscape(sku), nil)
+	if err != nil {
+		return product, err
+	}
+	response, err := p.client.Do(request)
+	if err != nil {
+		return product, err
+	}
+	defer response.Body.Close()
+	switch response.StatusCode {
+	case http.StatusOK:
+		err = json.NewDecoder(response.Body).Decode(&product)
+	case http.StatusNotFound:
+		// Not permanent: a wrong URL would give every order this answer.
+		err = fmt.Errorf("SKU %q is not in the catalogue", sku)
+	default:
+		err = fmt.Errorf("the catalogue answered %s", response.Status)
+	}
+	return product, err
 }
 
-func newPipeline(conn connector.Connection, project string) *beam.Pipeline {
+func newPipeline(conn connector.Connection, project, catalogueURL string) *beam.Pipeline {
 	var (
 		orders = "projects/" + project + "/subscriptions/orders-enrich"
 		priced = "projects/" + project + "/topics/priced"
 		dead   = "projects/" + project + "/topics/dead"
 	)
 	p, s := beam.NewPipelineWithRoot()
-	parsed, rejected := source.Decode(s, parseOrder, source.Read(s, orders, source.Connect(conn)))
-	sink.WriteDeadLetters(s, dead, rejected, sink.Connect(conn))
-	sink.Write(s, priced, beam.ParDo(s, price, parsed), sink.Connect(conn), sink.EncodeJSON(), sink.DeadLetterTopic(dead))
+	results, failures := process.MapWith(s, &Pricer{CatalogueURL: catalogueURL}, source.Read(s, orders, source.Connect(conn)),
+		process.Concurrency(concurrency), process.Timeout(5*time.Second), process.Retries(5, 50*time.Millisecond))
+	sink.Write(s, priced, results, sink.Connect(conn), sink.EncodeJSON(), sink.DeadLetterTopic(dead))
+	sink.WriteDeadLetters(s, dead, failures, sink.Connect(conn))
 	return p
 }
 
 func main() {
 	project := flag.String("project", os.Getenv("GOOGLE_CLOUD_PROJECT"), "the project of the topics and the subscription")
+	catalogueURL := flag.String("catalogue", "", "the catalogue's URL; without it, a flaky one is started on loopback")
 	metricsAddr := flag.String("metrics-addr", "", "serve /metrics, /healthz, /readyz and /residue on this HOST:PORT")
 	flag.Parse()
 	if *project == "" {
 		log.Fatal("set --project or GOOGLE_CLOUD_PROJECT")
 	}
+	if *catalogueURL == "" {
+		*catalogueURL = startCatalogue().URL
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	// The zero Connection is PUBSUB_EMULATOR_HOST if that is set, and otherwise Google Cloud.
-	if err := pipelines.Run(ctx, newPipeline(connector.Connection{}, *project), pipelines.ServeMetrics(*metricsAddr)); err != nil {
+	if err := pipelines.Run(ctx, newPipeline(connector.Connection{}, *project, *catalogueURL), pipelines.ServeMetrics(*metricsAddr)); err != nil {
 		log.Fatal(err)
 	}
 }

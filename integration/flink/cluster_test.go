@@ -22,6 +22,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 	"github.com/beampubsub/beampubsub/pipelines"
 )
 
@@ -29,16 +30,20 @@ import (
 const poolVariable = "BEAMPUBSUB_TEST_POOL"
 
 func TestMain(m *testing.M) {
-	if addr := os.Getenv(poolVariable); addr != "" {
+	if addr, submitter := os.Getenv(poolVariable), os.Getenv(submitterVariable); addr != "" || submitter != "" {
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 		go func() {
 			_, _ = io.Copy(io.Discard, os.Stdin) // until the test has gone
 			stop()
 		}()
-		err := pipelines.ServeWorkers(ctx, addr, pipelines.ShutdownTimeout(poolBudget), pipelines.ServeMetrics("127.0.0.1:0"))
-		stop()
-		if err != nil {
-			log.Fatal(err)
+		var err error
+		if addr != "" {
+			err = pipelines.ServeWorkers(ctx, addr, pipelines.ShutdownTimeout(poolBudget), pipelines.ServeMetrics("127.0.0.1:0"))
+		} else {
+			err = submitShapes(ctx, strings.Split(submitter, ","))
+		}
+		if stop(); err != nil {
+			log.Fatalf("%+v", err)
 		}
 		return
 	}
@@ -50,20 +55,21 @@ func TestMain(m *testing.M) {
 	os.Exit(status)
 }
 
-// cluster is the cluster command, run as a user would run it.
+// cluster is "beampubsub flink", run as a user would run it.
 type cluster struct {
 	JobEndpoint     string
 	RESTURL         string
 	TaskManagerPIDs []int
 	WorkerPoolHosts []string
 
-	dir string
-	cmd *exec.Cmd
+	binary, dir string
+	cmd         *exec.Cmd
 }
 
 var (
 	shared      cluster
-	startShared = sync.OnceValue(shared.start)
+	startShared sync.Once
+	sharedErr   error
 )
 
 // sharedCluster returns the one cluster, so tests that use it cannot be parallel.
@@ -72,26 +78,26 @@ func sharedCluster(t *testing.T) *cluster {
 	if os.Getenv("BEAMPUBSUB_FLINK") == "" && os.Getenv("CI") == "" {
 		t.Skip("set BEAMPUBSUB_FLINK=1 to run on Flink; it needs a JDK, Maven, pip and Google's emulator")
 	}
-	if err := startShared(); err != nil {
-		t.Fatal(err)
+	binary := testbinary.Path(t)
+	startShared.Do(func() {
+		if shared.dir, sharedErr = os.MkdirTemp("", "beampubsub-flink-test-"); sharedErr == nil {
+			shared.binary = binary
+			sharedErr = shared.start("--job-port", "0", "--rest-port", "0")
+		}
+	})
+	if sharedErr != nil {
+		t.Fatal(sharedErr)
 	}
 	return &shared
 }
 
-func (c *cluster) start() (err error) {
-	if c.dir, err = os.MkdirTemp("", "beampubsub-flink-test-"); err != nil {
-		return err
-	}
-	binary := filepath.Join(c.dir, "cluster")
-	if output, err := exec.Command("go", "build", "-o", binary, "./cluster").CombinedOutput(); err != nil {
-		return fmt.Errorf("building the cluster command: %w\n%s", err, output)
-	}
+func (c *cluster) start(flags ...string) error {
 	complaints, err := os.Create(filepath.Join(c.dir, "stderr"))
 	if err != nil {
 		return err
 	}
 	defer complaints.Close()
-	cmd := exec.Command(binary, "-dir", c.dir)
+	cmd := exec.Command(c.binary, append([]string{"flink", "--dir", c.dir}, flags...)...)
 	cmd.Stderr, cmd.SysProcAttr = complaints, endsWithTheTest()
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {
@@ -112,6 +118,16 @@ func (c *cluster) start() (err error) {
 	}
 	c.cmd = cmd
 	return json.Unmarshal(line, c)
+}
+
+// killAndRestart leaves the cluster only its directory, from which it takes its ports again.
+func (c *cluster) killAndRestart() error {
+	if err := c.cmd.Process.Kill(); err != nil { // Its Java processes halt at once without it.
+		return err
+	}
+	_ = c.cmd.Wait() // It reports the kill.
+	c.cmd = nil
+	return c.start()
 }
 
 func (c *cluster) stderr() string {

@@ -70,6 +70,7 @@ func TestRelayCommandCopiesOnBothTaskManagers(t *testing.T) {
 
 // Receipts are grouped on one task manager, which acks for both.
 func TestCountCommandAcksAcrossTaskManagersAndEndsWhenIdle(t *testing.T) {
+	onlyIfLong(t)
 	const n = 2000
 	s := newScene(t)
 	s.startPools(commandPool)
@@ -103,6 +104,7 @@ func TestCountCommandAcksAcrossTaskManagersAndEndsWhenIdle(t *testing.T) {
 
 // Each message has a key of its own, so that a duplicate cannot hide a loss.
 func TestCountCommandLosesNothing(t *testing.T) {
+	onlyIfLong(t)
 	s := newScene(t)
 	s.startPools(commandPool)
 	count := s.command("count", "--window", "1s", "--key-attribute", "id", "--delivery-timeout", "1s")

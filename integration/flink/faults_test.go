@@ -16,7 +16,11 @@ import (
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
-func TestRelayLosesNothing(t *testing.T)    { testLosesNothing(t, false) }
+func TestRelayLosesNothing(t *testing.T) {
+	onlyIfLong(t)
+	testLosesNothing(t, false)
+}
+
 func TestWindowedLosesNothing(t *testing.T) { testLosesNothing(t, true) }
 
 func testLosesNothing(t *testing.T, windowed bool) {
@@ -110,6 +114,7 @@ func TestAbandonedCloseShowsInTheNextAttempt(t *testing.T) {
 }
 
 func TestJobEndedBySomeoneElseNamesWhatToResumeFrom(t *testing.T) {
+	onlyIfLong(t)
 	s := newScene(t)
 	f := s.flink()
 	f.WorkerPool, f.CheckpointInterval = "", 500*time.Millisecond // The workers are in this process.
@@ -141,6 +146,7 @@ func TestJobEndedBySomeoneElseNamesWhatToResumeFrom(t *testing.T) {
 }
 
 func TestRunEndsTheJobAndSaysWhy(t *testing.T) {
+	onlyIfLong(t)
 	s := newScene(t)
 	wantError := func(f pipelines.Flink, want string, options ...pipelines.Option) {
 		t.Helper()

@@ -5,6 +5,7 @@ package flink
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"net/http"
@@ -30,12 +31,24 @@ import (
 
 const (
 	poolBudget = 2 * time.Second
-	patience   = 3 * time.Minute
 	// failAttribute names a file. The DoFn that first sees it makes the file, and fails.
 	failAttribute = "fail-unless-exists"
 )
 
+var (
+	patience time.Duration
+	long     = flag.Bool("long", false, "also run the slower tests and faults")
+)
+
+func onlyIfLong(t *testing.T) {
+	t.Helper()
+	if !*long {
+		t.Skip("run with -long")
+	}
+}
+
 func init() {
+	flag.DurationVar(&patience, "patience", 3*time.Minute, "the longest wait for any one thing; raise it on a busy machine")
 	register.Function1x2(failOnce)
 	register.Function1x2(byLastByte)
 	register.Function3x0(ungroup)

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"net/http"
 	"regexp"
@@ -35,6 +36,7 @@ type story struct {
 func TestDashboardAndAlertsFollowARelayThroughAnOutage(t *testing.T) {
 	program := tool(t, "prometheus")
 	s := &story{t: t, queries: dashboardQueries(t)}
+	maps.DeleteFunc(s.queries, func(_, query string) bool { return notOfARelay.MatchString(query) })
 	s.ps = pubsubtest.New(t, pubsubtest.Topic("orders", "orders-sub"), pubsubtest.Topic("paid"), pubsubtest.Topic("dead"))
 	s.relay = testbinary.Start(t, "relay", "--emulator", s.ps.Addr(), "--project", pubsubtest.Project,
 		"--subscription", "orders-sub", "--topic", "paid", "--dead-letter-topic", "dead",
@@ -193,7 +195,7 @@ func (s *story) checkQuietAlerts() {
 	threshold := regexp.MustCompile(`>=? [\d.]+`)
 	for _, r := range alertRules(s.t) {
 		name := strings.TrimPrefix(r.Alert, alertPrefix)
-		if slices.Contains(raised, name) {
+		if slices.Contains(raised, name) || notOfARelay.MatchString(r.Expr) {
 			continue
 		}
 		// A scrape may catch an abandoned close in the instant before it returns.

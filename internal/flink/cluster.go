@@ -6,6 +6,7 @@ package flink
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,21 +14,28 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 )
 
 const requestTimeout = 8 * time.Second
 
-// ErrUnknown means that Flink has no record of what was asked for.
-var ErrUnknown = errors.New("not known to Flink")
+var (
+	// ErrUnknown means that Flink's list of jobs lacks the one that was asked for.
+	ErrUnknown = errors.New("not known to Flink")
+	// errNotFound proves nothing by itself: a proxy that has lost its route answers the same.
+	errNotFound = errors.New("404 Not Found")
+)
 
 // A Cluster is a Flink session cluster.
 type Cluster struct {
 	url    string
 	client *http.Client
-	// savepoints is where a drain may write, which Flink insists on.
-	savepoints string
+	// checkpoints is its directory for them, and backend its state backend, if it sets one.
+	checkpoints, backend string
 }
 
 // Connect checks that Flink answers at restURL, and that it can keep checkpoints.
@@ -39,16 +47,17 @@ func Connect(ctx context.Context, restURL string) (*Cluster, error) {
 	var entries []struct{ Key, Value string }
 	if err := c.get(ctx, "/jobmanager/config", &entries); err != nil {
 		c.Close()
-		return nil, fmt.Errorf("no Flink REST API answers at %q (%w): start Flink, or give its address with --flink-rest (Flink.RESTURL)", redact(restURL), err)
+		return nil, fmt.Errorf("no Flink REST API answers at %q (%w): start Flink, or give its address with %s",
+			redact(restURL), err, errs.Setting("Flink.RESTURL", "--flink-rest"))
 	}
 	config := make(map[string]string)
 	for _, entry := range entries {
 		config[entry.Key] = entry.Value
 	}
-	for _, key := range []string{"execution.checkpointing.dir", "state.checkpoints.dir"} { // the name since 1.20, and before
-		if c.savepoints = config[key]; c.savepoints != "" {
-			return c, nil
-		}
+	// Each setting has had two names.
+	c.backend = cmp.Or(config["state.backend.type"], config["state.backend"])
+	if c.checkpoints = cmp.Or(config["execution.checkpointing.dir"], config["state.checkpoints.dir"]); c.checkpoints != "" {
+		return c, nil
 	}
 	c.Close()
 	return nil, fmt.Errorf("the Flink cluster at %q keeps no checkpoints, so acknowledged messages could be lost: "+
@@ -67,18 +76,91 @@ func (c *Cluster) FreeSlots(ctx context.Context) (int, error) {
 	return overview.Free, err
 }
 
-// Find returns the job of that name, or [ErrUnknown].
-func (c *Cluster) Find(ctx context.Context, name string) (*Job, error) {
-	var overview struct{ Jobs []struct{ JID, Name string } }
+// A listing is one job in Flink's list, which keeps those that have ended for an hour.
+type listing struct {
+	JID, Name string
+	State     State
+}
+
+func (c *Cluster) list(ctx context.Context) ([]listing, error) {
+	var overview struct{ Jobs []listing }
 	if err := c.get(ctx, "/jobs/overview", &overview); err != nil {
 		return nil, err
 	}
-	for _, job := range overview.Jobs {
-		if job.Name == name {
-			return &Job{ID: job.JID, cluster: c, path: "/jobs/" + url.PathEscape(job.JID)}, nil
+	if overview.Jobs == nil {
+		return nil, errors.New("the answer is not Flink's list of jobs")
+	}
+	return overview.Jobs, nil
+}
+
+func (c *Cluster) job(id string) *Handle {
+	return &Handle{ID: id, cluster: c, path: "/jobs/" + url.PathEscape(id)}
+}
+
+// Find returns the job of that name whose ID is not among earlier, or [ErrUnknown].
+func (c *Cluster) Find(ctx context.Context, name string, earlier ...string) (*Handle, error) {
+	jobs, err := c.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, job := range jobs {
+		if job.Name == name && !slices.Contains(earlier, job.JID) {
+			return c.job(job.JID), nil
 		}
 	}
 	return nil, ErrUnknown
+}
+
+// namesakes returns the jobs of that name that run, and the IDs of those that have ended.
+func (c *Cluster) namesakes(ctx context.Context, name string) (running []*Handle, ended []string, err error) {
+	jobs, err := c.list(ctx)
+	for _, job := range jobs {
+		switch {
+		case job.Name != name:
+		case job.State.Ended():
+			ended = append(ended, job.JID)
+		default:
+			running = append(running, c.job(job.JID))
+		}
+	}
+	return running, ended, err
+}
+
+// An operation is Flink's account of work that it does in the background.
+type operation struct {
+	Status    struct{ ID string }
+	Operation struct {
+		Location string
+		Failure  struct {
+			Trace string `json:"stack-trace"`
+		} `json:"failure-cause"`
+	}
+}
+
+func (o operation) completed() bool { return o.Status.ID == "COMPLETED" }
+
+// begin starts an operation, and returns its ID, ready for a path.
+func (c *Cluster) begin(ctx context.Context, path string, request any) (id string, err error) {
+	var trigger struct {
+		ID string `json:"request-id"`
+	}
+	err = c.call(ctx, http.MethodPost, path, request, &trigger)
+	return url.PathEscape(trigger.ID), err
+}
+
+// dispose has Flink try to delete a savepoint. Its error is only that Flink could not be asked.
+func (c *Cluster) dispose(ctx context.Context, savepoint string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	id, err := c.begin(ctx, "/savepoint-disposal", map[string]string{"savepoint-path": savepoint})
+	for err == nil {
+		var answer operation
+		if c.get(ctx, "/savepoint-disposal/"+id, &answer) == nil && answer.completed() {
+			return nil
+		}
+		err = pause(ctx)
+	}
+	return fmt.Errorf("asking Flink to delete %s: %w", savepoint, err)
 }
 
 func (c *Cluster) get(ctx context.Context, path string, answer any) error {
@@ -104,9 +186,13 @@ func (c *Cluster) call(ctx context.Context, method, path string, request, answer
 	defer resp.Body.Close()
 	switch {
 	case resp.StatusCode == http.StatusNotFound:
-		return ErrUnknown
+		return errNotFound
 	case resp.StatusCode >= http.StatusMultipleChoices:
 		text, _ := io.ReadAll(io.LimitReader(resp.Body, 200))
+		// Asked for the status of a job that it lacks, Flink answers 500.
+		if bytes.Contains(text, []byte("FlinkJobNotFoundException")) {
+			return errNotFound
+		}
 		return fmt.Errorf("%s: %q", resp.Status, text)
 	case answer == nil:
 		return nil

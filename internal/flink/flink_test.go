@@ -26,7 +26,7 @@ func serve(t *testing.T, answers map[string]string) string {
 	return server.URL
 }
 
-func jobOn(t *testing.T, answers map[string]string) *Job {
+func jobOn(t *testing.T, answers map[string]string) *Handle {
 	t.Helper()
 	answers["/jobmanager/config"] = withCheckpoints
 	answers["/jobs/overview"] = `{"jobs":[{"jid":"other","name":"theirs"},{"jid":"j","name":"ours"}]}`
@@ -45,7 +45,7 @@ func jobOn(t *testing.T, answers map[string]string) *Job {
 func TestConnectRefusesWithTheFix(t *testing.T) {
 	for want, answers := range map[string]map[string]string{
 		"set execution.checkpointing.dir": {"/jobmanager/config": `[{"key":"rest.port","value":"8081"}]`},
-		"--flink-rest":                    {},
+		"Flink.RESTURL":                   {},
 	} {
 		address := strings.Replace(serve(t, answers), "//", "//user:secret@", 1)
 		if _, err := Connect(t.Context(), address); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
@@ -77,7 +77,7 @@ func TestFailedDrainGivesTheRootCause(t *testing.T) {
 		"/jobs/j/savepoints/r": `{"status":{"id":"COMPLETED"},"operation":{"failure-cause":{"stack-trace":
 			"Outer: wrapped\n\tat a\nCaused by: Inner: not all tasks are running\n\tat b"}}}`,
 	})
-	if err := job.Drain(t.Context()); err == nil || err.Error() != "Inner: not all tasks are running" {
+	if _, err := job.Stop(t.Context(), true, "file:///c"); err == nil || err.Error() != "Inner: not all tasks are running" {
 		t.Errorf("got %v, want the innermost cause", err)
 	}
 }

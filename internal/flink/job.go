@@ -15,8 +15,8 @@ import (
 // pollInterval is how often a stop asks whether it is over.
 const pollInterval = 100 * time.Millisecond
 
-// A Job is a job on a cluster.
-type Job struct {
+// A Handle reaches one job on a cluster.
+type Handle struct {
 	ID      string
 	cluster *Cluster
 	path    string
@@ -37,15 +37,27 @@ const (
 // Ended reports whether the job will never run again.
 func (s State) Ended() bool { return s == Finished || s == Canceled || s == Failed }
 
-// State returns the job's state.
-func (j *Job) State(ctx context.Context) (State, error) {
+// State returns the job's state, or [ErrUnknown].
+func (j *Handle) State(ctx context.Context) (State, error) {
 	var answer struct{ Status State }
 	err := j.cluster.get(ctx, j.path+"/status", &answer)
-	return answer.Status, err
+	if !errors.Is(err, errNotFound) {
+		return answer.Status, err
+	}
+	jobs, err := j.cluster.list(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, job := range jobs {
+		if job.JID == j.ID {
+			return job.State, nil
+		}
+	}
+	return "", ErrUnknown
 }
 
-// A Failure is what made Flink restart the job, or give up.
-type Failure struct {
+// An Exception is what made Flink restart the job, or give up.
+type Exception struct {
 	// Timestamp is in milliseconds, by the job manager's clock.
 	Timestamp int64
 	// Trace holds the stack traces of all the tasks that failed together.
@@ -53,7 +65,7 @@ type Failure struct {
 }
 
 // Failures returns the job's latest failures, oldest first.
-func (j *Job) Failures(ctx context.Context) ([]Failure, error) {
+func (j *Handle) Failures(ctx context.Context) ([]Exception, error) {
 	var answer struct {
 		ExceptionHistory struct {
 			Entries []struct {
@@ -66,18 +78,18 @@ func (j *Job) Failures(ctx context.Context) ([]Failure, error) {
 	if err := j.cluster.get(ctx, j.path+"/exceptions?maxExceptions=4", &answer); err != nil {
 		return nil, err
 	}
-	var failures []Failure
+	var failures []Exception
 	for _, entry := range slices.Backward(answer.ExceptionHistory.Entries) {
 		traces := []string{entry.Stacktrace}
 		for _, other := range entry.ConcurrentExceptions {
 			traces = append(traces, other.Stacktrace)
 		}
-		failures = append(failures, Failure{entry.Timestamp, strings.Join(traces, "\n")})
+		failures = append(failures, Exception{entry.Timestamp, strings.Join(traces, "\n")})
 	}
 	return failures, nil
 }
 
-// CheckpointsLag is how old an answer of [Job.Checkpoints] may be, with Flink's default cache.
+// CheckpointsLag is how old an answer of [Handle.Checkpoints] may be, with Flink's default cache.
 const CheckpointsLag = 3100 * time.Millisecond
 
 // Checkpoints is what a job has stored.
@@ -88,7 +100,7 @@ type Checkpoints struct {
 }
 
 // Checkpoints returns what the job has stored.
-func (j *Job) Checkpoints(ctx context.Context) (Checkpoints, error) {
+func (j *Handle) Checkpoints(ctx context.Context) (Checkpoints, error) {
 	type stored struct {
 		Path string `json:"external_path"`
 	}
@@ -101,10 +113,12 @@ func (j *Job) Checkpoints(ctx context.Context) (Checkpoints, error) {
 }
 
 // Directory is where the job's checkpoints are kept.
-func (j *Job) Directory() string { return strings.TrimSuffix(j.cluster.savepoints, "/") + "/" + j.ID }
+func (j *Handle) Directory() string {
+	return strings.TrimSuffix(j.cluster.checkpoints, "/") + "/" + j.ID
+}
 
 // Reached reports whether every operator of every subtask has put out a watermark of at least t.
-func (j *Job) Reached(ctx context.Context, t time.Time) (bool, error) {
+func (j *Handle) Reached(ctx context.Context, t time.Time) (bool, error) {
 	var details struct {
 		Vertices []struct {
 			ID          string
@@ -146,47 +160,34 @@ func (j *Job) Reached(ctx context.Context, t time.Time) (bool, error) {
 	return len(details.Vertices) > 0, nil
 }
 
-// Drain ends the job's input, and returns once all of its windows have fired and it has finished.
-func (j *Job) Drain(ctx context.Context) error {
-	var trigger struct {
-		ID string `json:"request-id"`
-	}
-	request := struct {
+// Stop has the job finish with a savepoint under directory, and returns that
+// savepoint. A drain first ends the job's input, so that all its windows fire.
+func (j *Handle) Stop(ctx context.Context, drain bool, directory string) (savepoint string, err error) {
+	id, err := j.cluster.begin(ctx, j.path+"/stop", struct {
 		Drain     bool   `json:"drain"`
 		Directory string `json:"targetDirectory"`
-	}{true, j.cluster.savepoints}
-	if err := j.cluster.call(ctx, http.MethodPost, j.path+"/stop", request, &trigger); err != nil {
-		return err
-	}
-	for {
-		var answer struct {
-			Status    struct{ ID string }
-			Operation struct {
-				Location string
-				Failure  struct {
-					Trace string `json:"stack-trace"`
-				} `json:"failure-cause"`
+	}{drain, directory})
+	for err == nil {
+		var answer operation
+		// The stop goes on whether or not Flink answers, so ask again until the job is gone.
+		if err := j.cluster.get(ctx, j.path+"/savepoints/"+id, &answer); err != nil {
+			if _, err := j.State(ctx); errors.Is(err, ErrUnknown) {
+				return "", err
 			}
 		}
-		if err := j.cluster.get(ctx, j.path+"/savepoints/"+url.PathEscape(trigger.ID), &answer); err != nil {
-			return err
+		switch {
+		case answer.Operation.Location != "":
+			return answer.Operation.Location, nil
+		case answer.completed():
+			return "", errors.New(Cause(answer.Operation.Failure.Trace))
 		}
-		if savepoint := answer.Operation.Location; savepoint != "" {
-			// Nothing is left in a drained job's savepoint, so no harm is done if it stays.
-			_ = j.cluster.call(ctx, http.MethodPost, "/savepoint-disposal", map[string]string{"savepoint-path": savepoint}, nil)
-			return nil
-		}
-		if answer.Status.ID == "COMPLETED" {
-			return errors.New(Cause(answer.Operation.Failure.Trace))
-		}
-		if err := pause(ctx); err != nil {
-			return err
-		}
+		err = pause(ctx)
 	}
+	return "", err
 }
 
 // Cancel stops the job as it is, and returns the state in which it ended.
-func (j *Job) Cancel(ctx context.Context) (State, error) {
+func (j *Handle) Cancel(ctx context.Context) (State, error) {
 	for asked := false; ; {
 		state, err := j.State(ctx)
 		if state.Ended() || errors.Is(err, ErrUnknown) {

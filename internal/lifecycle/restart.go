@@ -4,12 +4,13 @@ package lifecycle
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/googleapis/gax-go/v2"
 
 	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/health"
+	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 )
 
@@ -25,7 +26,7 @@ type Outcome struct {
 // Loop makes attempts until one does not fail, fails for good, or uses up limit
 // restarts in a row (-1 for none), or until ctx ends. It returns the last error.
 func Loop(ctx context.Context, limit int, attempt func() Outcome) error {
-	defer metrics.BeginRun()()
+	defer health.BeginRun()()
 	initial := gax.Backoff{Initial: 200 * time.Millisecond, Max: 30 * time.Second}
 	for restarts, backoff := 0, initial; ; restarts++ {
 		o := attempt()
@@ -39,7 +40,7 @@ func Loop(ctx context.Context, limit int, attempt func() Outcome) error {
 			return GaveUp(restarts, o.Err)
 		}
 		wait := backoff.Pause()
-		slog.Warn("the job failed, and will be restarted", "in", wait.Round(time.Millisecond), "error", o.Err.Error())
+		logs.Warn("the job failed, and will be restarted", "in", wait.Round(time.Millisecond), "error", o.Err.Error())
 		if gax.Sleep(ctx, wait) != nil {
 			return o.Err // Stopped while it was down, which is no clean stop.
 		}

@@ -1,6 +1,5 @@
-// Package metrics keeps the connector's Prometheus metrics, and whether each
-// source and sink can reach the service. Both belong to the process: they
-// outlive every bundle, job and restart.
+// Package metrics keeps the connector's Prometheus metrics. They belong to the
+// process, and so outlive every bundle, job and restart.
 package metrics
 
 import (
@@ -8,17 +7,18 @@ import (
 	dto "github.com/prometheus/client_model/go"
 )
 
-const namespace = "beampubsub"
+// Namespace begins the name of every metric.
+const Namespace = "beampubsub"
 
 // Restarts counts the times that a failed job was started again in this process.
 var Restarts = prometheus.NewCounter(prometheus.CounterOpts{
-	Namespace: namespace, Name: "restarts_total",
+	Namespace: Namespace, Name: "restarts_total",
 	Help: "Times that a failed job was started again in this process.",
 })
 
 // Collector collects every metric of this package.
 func Collector() prometheus.Collector {
-	return Join(Restarts, sources, sinks, &links)
+	return Join(Restarts, processes, lookups, sources, sinks, archives)
 }
 
 // Join makes one collector of several.
@@ -48,8 +48,10 @@ func Value(m prometheus.Metric) float64 {
 
 // Counts are the main counts of the process, over all subscriptions and topics.
 type Counts struct {
-	Received, Acked, Nacked, Held            int64
+	Late, Moved                              int64
+	Received, Acked, Nacked, Held, Filtered  int64
 	Published, Failed, DeadLettered, Dropped int64
+	Archived, ArchiveFiles                   int64
 	Restarts                                 int64
 }
 
@@ -60,6 +62,9 @@ func Totals() Counts {
 		c.Received += int64(Value(s.Received))
 		c.Acked += int64(Value(s.Acked))
 		c.Nacked += int64(Value(s.Nacked))
+		c.Filtered += int64(Value(s.Filtered))
+		c.Late += int64(Value(s.Late))
+		c.Moved += int64(Value(s.Moved))
 		c.Held += int64(Value(s.HeldMessages))
 	}
 	for _, s := range sinks.all() {
@@ -69,6 +74,10 @@ func Totals() Counts {
 		for _, failed := range s.failed {
 			c.Failed += int64(Value(failed))
 		}
+	}
+	for _, a := range archives.all() {
+		c.Archived += int64(Value(a.Messages))
+		c.ArchiveFiles += int64(Value(a.Files))
 	}
 	return c
 }

@@ -23,15 +23,15 @@ func TestNothingIsInTheDefaultRegistry(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, f := range gathered {
-		if strings.HasPrefix(f.GetName(), namespace) {
+		if strings.HasPrefix(f.GetName(), Namespace) {
 			t.Errorf("%s is in the default registry", f.GetName())
 		}
 	}
 }
 
 func TestMetricsFollowPrometheusConventions(t *testing.T) {
-	defer NewLink(SourceLink, "projects/p/subscriptions/lint", connector.Connection{}).Close()
-	defer NewLink(SinkLink, "projects/p/topics/lint", connector.Connection{}).Close()
+	ForSource("projects/p/subscriptions/lint")
+	ForSink("projects/p/topics/lint")
 	problems, err := testutil.CollectAndLint(Collector())
 	if err != nil || len(problems) > 0 {
 		t.Errorf("lint: %v, %v", problems, err)

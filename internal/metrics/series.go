@@ -43,7 +43,7 @@ type series struct {
 // declare returns the family of that name, which it creates on first use.
 func declare[F family](s series, name string, create func(fullName string) F) F {
 	if s.byName[name] == nil {
-		s.byName[name] = create(prometheus.BuildFQName(namespace, s.subsystem, name))
+		s.byName[name] = create(prometheus.BuildFQName(Namespace, s.subsystem, name))
 	}
 	return s.byName[name].(F)
 }

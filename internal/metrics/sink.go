@@ -19,6 +19,7 @@ type Sink struct {
 	// A budget belongs to a publisher, and is reported under its default topic.
 	BudgetUsed     prometheus.Gauge // In bytes.
 	BudgetLimit    prometheus.Gauge // In bytes.
+	Allowance      prometheus.Gauge // In bytes.
 	BlockedSeconds prometheus.Counter
 
 	BatchMessages  prometheus.Histogram
@@ -49,6 +50,12 @@ func ForSink(topic string) *Sink {
 	return sink
 }
 
+// SinkLabel returns the label value under which a topic is reported.
+func SinkLabel(topic string) string {
+	_, label := sinks.row(topic)
+	return label
+}
+
 var sinks = newTable("sink", "topic", func(s series) *Sink {
 	byReason := s.counters("messages_failed_total", "Messages that could not be published, by reason.", "reason")
 	failed := map[connector.Reason]prometheus.Counter{}
@@ -65,6 +72,7 @@ var sinks = newTable("sink", "topic", func(s series) *Sink {
 
 		BudgetUsed:     s.gauge("budget_used_bytes", "Bytes of messages that wait for their outcome."),
 		BudgetLimit:    s.gauge("budget_limit_bytes", "Bytes that may wait before the sink blocks the pipeline."),
+		Allowance:      s.gauge("allowance_bytes", "The part of the budget that the sink uses: what the link has shown that it carries in about two seconds."),
 		BlockedSeconds: s.counter("blocked_seconds_total", "Time that the pipeline spent waiting for room in the budget."),
 
 		BatchMessages: s.histogram("batch_messages", "Messages in a batch.", 1, 3, 10, 30, 100, 300, 1000),

@@ -11,7 +11,11 @@ type Source struct {
 	Expired            prometheus.Counter
 	AckFailures        prometheus.Counter
 	Late               prometheus.Counter
+	Moved              prometheus.Counter
+	DroppedLate        prometheus.Counter
 	Duplicates         prometheus.Counter
+	Rejoined           prometheus.Counter
+	Filtered           prometheus.Counter
 	TimestampFallbacks prometheus.Counter
 	Undecodable        prometheus.Counter
 	Reconnects         prometheus.Counter
@@ -33,6 +37,12 @@ func ForSource(subscription string) *Source {
 	return source
 }
 
+// SourceLabel returns the label value under which a subscription is reported.
+func SourceLabel(subscription string) string {
+	_, label := sources.row(subscription)
+	return label
+}
+
 var sources = newTable("source", "subscription", func(s series) *Source {
 	return &Source{
 		Received:           s.counter("messages_received_total", "Messages received, redeliveries included."),
@@ -41,7 +51,11 @@ var sources = newTable("source", "subscription", func(s series) *Source {
 		Expired:            s.counter("messages_expired_total", "Messages let go with neither an ack nor a nack; the service redelivers them."),
 		AckFailures:        s.counter("ack_failures_total", "Messages whose acknowledgement failed for good; the service may redeliver them."),
 		Late:               s.counter("messages_late_total", "Messages whose event time was behind the watermark."),
+		Moved:              s.counter("messages_moved_total", "Messages, or elements made from them, that were moved out of their own window."),
+		DroppedLate:        s.counter("messages_dropped_late_total", "Messages left in a window that had closed, so that Beam drops them."),
 		Duplicates:         s.counter("messages_duplicate_total", "Messages removed as duplicates by their ID attribute."),
+		Rejoined:           s.counter("messages_rejoined_total", "Redeliveries that were not read, because the first copy was still held."),
+		Filtered:           s.counter("messages_filtered_total", "Messages that the filter of a relay or a redrive left out."),
 		TimestampFallbacks: s.counter("timestamp_fallbacks_total", "Messages given their publish time because their timestamp attribute was unusable."),
 		Undecodable:        s.counter("messages_undecodable_total", "Messages whose payload could not be decoded."),
 		Reconnects:         s.counter("reconnects_total", "Times that a stream was opened again."),

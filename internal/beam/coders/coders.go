@@ -20,7 +20,12 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 )
 
-const version = 1
+// The formats of a message. One without a subscription is still written in the
+// first, so that a key in an older checkpoint stays equal to itself.
+const (
+	firstFormat        = 1
+	subscriptionFormat = 2 // The first, and then the subscription.
+)
 
 func init() {
 	register.Function1x1(encodeMessage)
@@ -34,7 +39,7 @@ func init() {
 }
 
 func encodeMessage(m connector.Message) []byte {
-	b := append(make([]byte, 0, len(m.Data)+128), version)
+	b := append(make([]byte, 0, len(m.Data)+len(m.Subscription)+128), firstFormat)
 	b = appendField(b, m.Data)
 	b = binary.AppendUvarint(b, uint64(len(m.Attributes)))
 	// Sorted, so that equal messages are equal as keys.
@@ -43,7 +48,12 @@ func encodeMessage(m connector.Message) []byte {
 	}
 	b = appendField(appendField(appendField(b, m.OrderingKey), m.Topic), m.ID)
 	b = appendTime(appendTime(b, m.PublishTime), m.EventTime)
-	return binary.AppendVarint(b, int64(m.DeliveryAttempt))
+	b = binary.AppendVarint(b, int64(m.DeliveryAttempt))
+	if m.Subscription != "" {
+		b[0] = subscriptionFormat
+		b = appendField(b, m.Subscription)
+	}
+	return b
 }
 
 func decodeMessage(b []byte) (connector.Message, error) {
@@ -79,8 +89,9 @@ type reader struct {
 }
 
 func (r *reader) message() (m connector.Message) {
-	if v := r.uvarint(); v != version && r.err == nil {
-		r.err = fmt.Errorf("a Pub/Sub message is encoded in format %d: upgrade beampubsub to read it", v)
+	format := r.uvarint()
+	if format != firstFormat && format != subscriptionFormat && r.err == nil {
+		r.err = fmt.Errorf("a Pub/Sub message is encoded in format %d: upgrade beampubsub to read it", format)
 	}
 	if data := r.field(); len(data) > 0 {
 		m.Data = slices.Clone(data)
@@ -95,6 +106,9 @@ func (r *reader) message() (m connector.Message) {
 	m.OrderingKey, m.Topic, m.ID = string(r.field()), string(r.field()), string(r.field())
 	m.PublishTime, m.EventTime = r.time(), r.time()
 	m.DeliveryAttempt = int(r.varint())
+	if format == subscriptionFormat {
+		m.Subscription = string(r.field())
+	}
 	return m
 }
 

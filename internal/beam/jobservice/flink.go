@@ -6,7 +6,6 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/graphx"
 	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
-	"google.golang.org/protobuf/proto"
 )
 
 // joinRoots feeds every root of a pipeline from one impulse.
@@ -34,9 +33,7 @@ func joinRoots(components *pipepb.Components) {
 // up the restrictions of two DoFns that have the same type of element.
 func separateSplittableCoders(components *pipepb.Components) {
 	for _, transform := range components.GetTransforms() {
-		var pardo pipepb.ParDoPayload
-		if transform.GetSpec().GetUrn() != graphx.URNParDo ||
-			proto.Unmarshal(transform.GetSpec().GetPayload(), &pardo) != nil || pardo.GetRestrictionCoderId() == "" {
+		if parDoOf(transform).GetRestrictionCoderId() == "" {
 			continue
 		}
 		name := transform.GetInputs()["i0"]

@@ -12,13 +12,15 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/util/grpcx"
 	"google.golang.org/grpc"
 
+	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
 // A tap watches the streams of one of our workers, in whose context it rides.
 type tap struct {
-	stop context.CancelFunc  // ends the worker
-	sent func(bundle string) // notes that a bundle gave the runner something to keep
+	stop   context.CancelFunc  // ends the worker
+	sent   func(bundle string) // notes that a bundle gave the runner something to keep
+	halted func() bool         // reports that DoFns must get no more input
 }
 
 type tapKey struct{}
@@ -27,7 +29,9 @@ type tapKey struct{}
 func runHarness(ctx context.Context, stop context.CancelFunc, req *fnpb.StartWorkerRequest) error {
 	defer stop()
 	ctx, sent := worker.WatchOutput(ctx)
-	ctx = grpcx.WriteWorkerID(context.WithValue(ctx, tapKey{}, tap{stop, sent}), req.GetWorkerId())
+	job := ctx
+	halted := func() bool { return worker.Halted(job) }
+	ctx = grpcx.WriteWorkerID(context.WithValue(ctx, tapKey{}, tap{stop, sent, halted}), req.GetWorkerId())
 
 	var opts harness.Options
 	if endpoint := req.GetProvisionEndpoint().GetUrl(); endpoint != "" {
@@ -36,6 +40,10 @@ func runHarness(ctx context.Context, stop context.CancelFunc, req *fnpb.StartWor
 		opts.RunnerCapabilities = info.GetRunnerCapabilities()
 		parallelism := info.GetPipelineOptions().GetFields()["beam:option:parallelism:v1"]
 		ctx = worker.WithParallelism(ctx, int(parallelism.GetNumberValue()))
+		option := func(name string) string {
+			return info.GetPipelineOptions().GetFields()["beam:option:"+name+":v1"].GetStringValue()
+		}
+		ctx = worker.WithForeignStreams(worker.WithSeries(ctx, option(SeriesOption)), strings.Fields(option(ForeignStreamsOption)))
 	}
 	return harness.MainWithOptions(ctx, req.GetLoggingEndpoint().GetUrl(), req.GetControlEndpoint().GetUrl(), opts)
 }
@@ -49,13 +57,22 @@ func init() {
 		if !ours {
 			return dial(ctx, endpoint, timeout)
 		}
-		conn, err := connect(endpoint, grpc.WithStreamInterceptor(t.intercept))
+		conn, err := connect(endpoint, grpc.WithStreamInterceptor(t.intercept), grpc.WithUnaryInterceptor(restoreStage))
 		if err == nil {
 			// A bundle that never returns must not keep the worker's connections open.
 			context.AfterFunc(ctx, func() { _ = conn.Close() })
 		}
 		return conn, err
 	}
+}
+
+// restoreStage undoes, in the stages that a worker fetches, what was only told to the runner.
+func restoreStage(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	err := call(ctx, method, req, reply, conn, opts...)
+	if stage, ok := reply.(*fnpb.ProcessBundleDescriptor); ok {
+		graphedit.Restore(stage)
+	}
+	return err
 }
 
 func (t tap) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
@@ -66,17 +83,31 @@ func (t tap) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.Cl
 	case strings.HasSuffix(method, ".BeamFnControl/Control"):
 		return &controlStream{ClientStream: stream, stop: t.stop}, nil
 	default:
-		return outputStream{stream, t.sent}, nil
+		return dataStream{stream, t}, nil
 	}
 }
 
-// An outputStream notes which bundles send elements or timers, or use state.
-type outputStream struct {
+// A dataStream notes which bundles send elements or timers, or use state. Once the job is
+// halted it empties what comes in, so that bundles run on nothing.
+type dataStream struct {
 	grpc.ClientStream
-	sent func(bundle string)
+	tap
 }
 
-func (s outputStream) SendMsg(m any) error {
+func (s dataStream) RecvMsg(m any) error {
+	err := s.ClientStream.RecvMsg(m)
+	if input, ok := m.(*fnpb.Elements); ok && s.halted() {
+		for _, data := range input.GetData() {
+			data.Data = nil
+		}
+		for _, timers := range input.GetTimers() {
+			timers.Timers = nil
+		}
+	}
+	return err
+}
+
+func (s dataStream) SendMsg(m any) error {
 	switch m := m.(type) {
 	case *fnpb.Elements:
 		for _, data := range m.GetData() {

@@ -3,7 +3,6 @@ package jobservice
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"net"
 	"sync"
 	"time"
@@ -12,6 +11,8 @@ import (
 	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
+
+	"github.com/beampubsub/beampubsub/internal/logs"
 )
 
 // closeTimeout is how long a closing pool waits for runners to hang up.
@@ -99,7 +100,7 @@ func (p *Pool) StartWorker(ctx context.Context, req *fnpb.StartWorkerRequest) (*
 	p.workers[key] = stop
 	go func() {
 		err := runHarness(worker, stop, req)
-		slog.Debug("worker ended", "worker", key.id, "runner", key.runner, "cause", err)
+		logs.Debug("worker ended", "worker", key.id, "runner", key.runner, "cause", err)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		delete(p.workers, key)

@@ -3,7 +3,6 @@ package jobservice
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"net"
 	"sync"
 
@@ -11,6 +10,8 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/prism"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
+
+	"github.com/beampubsub/beampubsub/internal/logs"
 )
 
 // Prism returns the embedded job server, starting it on the first call. Prism offers no way to
@@ -23,6 +24,9 @@ var startPrism = sync.OnceValues(func() (s *Server, err error) {
 			err = fmt.Errorf("starting the embedded runner: %v", r)
 		}
 	}()
+	if err := checkFileLimit(); err != nil {
+		return nil, err
+	}
 	quietBeam()
 
 	ctx, cancel := context.WithTimeout(context.Background(), dialTimeout)
@@ -38,7 +42,7 @@ var startPrism = sync.OnceValues(func() (s *Server, err error) {
 	}
 	port := server.Addr.(*net.TCPAddr).Port
 	if err := confineToLoopback(port); err != nil {
-		slog.Warn("the embedded runner accepts jobs from other hosts, without authentication: block its port with a firewall",
+		logs.Warn("the embedded runner accepts jobs from other hosts, without authentication: block its port with a firewall",
 			"port", port, "cause", err)
 	}
 	return &Server{endpoint: server.Addr.String(), jobs: jobs}, nil

@@ -56,7 +56,7 @@ func embedded(t testing.TB) *Server {
 	return s
 }
 
-func submit(t testing.TB, s *Server, p *beam.Pipeline, opts Options, fn func(context.Context) error) *Job {
+func submit(t testing.TB, s *Server, p *beam.Pipeline, opts Options, fn func(context.Context) error) *Submission {
 	t.Helper()
 	// The job must outlive the submission's context.
 	ctx, cancel := context.WithCancel(context.WithValue(t.Context(), stepKey{}, fn))

@@ -15,6 +15,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/beampubsub/beampubsub/internal/beam/coders"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 )
 
 // submitTimeout bounds each step of a submission. A job server that has only just started
@@ -29,10 +32,10 @@ type Options struct {
 	// gets a pool of its own in this process, which ends with it. Leave it empty on Prism,
 	// which panics if a pool does not answer.
 	Pool string
-	// Experiments are Beam experiments, such as "prism_disable_sdf_split".
-	Experiments []string
 	// Flink adapts the pipeline to the ways of Beam's Flink runner.
 	Flink bool
+	// StableGroups makes the step after each grouping wait for a checkpoint of its input.
+	StableGroups bool
 	// Grace is how long a job that is being started is awaited once the context has ended.
 	Grace time.Duration
 	// Runner holds the runner's own options by their snake-case names, such as
@@ -42,9 +45,9 @@ type Options struct {
 
 // Submit starts p as a new job; the same pipeline may be submitted any number of times.
 // Workers in this process inherit the values of ctx. Its cancellation ends only the
-// submission: once Submit has returned a job, stop it with [Job.Cancel]. An error that
+// submission: once Submit has returned a job, stop it with [Submission.Cancel]. An error that
 // wraps [ErrDetached] means that the job may start all the same.
-func (s *Server) Submit(ctx context.Context, p *beam.Pipeline, opts Options) (_ *Job, err error) {
+func (s *Server) Submit(ctx context.Context, p *beam.Pipeline, opts Options) (_ *Submission, err error) {
 	var pool *Pool
 	if opts.Pool == "" {
 		if pool, err = StartPool(ctx, "127.0.0.1:0"); err != nil {
@@ -140,12 +143,23 @@ func prepareRequest(ctx context.Context, p *beam.Pipeline, opts Options) (*jobpb
 	}
 	if opts.Flink {
 		joinRoots(pipeline.GetComponents())
+		separateSiblings(pipeline)
 		separateSplittableCoders(pipeline.GetComponents())
+	}
+	experiments := []string{"beam_fn_api"}
+	if !opts.Flink && hasTimers(pipeline.GetComponents()) {
+		// When Prism splits a slow bundle, the timers in it fire in both halves.
+		experiments = append(experiments, "prism_disable_sdf_split")
+	}
+	if opts.StableGroups {
+		if err := stabilizeGroups(pipeline); err != nil {
+			return nil, fmt.Errorf("invalid pipeline: %w", err)
+		}
 	}
 	name := cmp.Or(opts.Name, "beampubsub")
 	fields := map[string]any{
 		"beam:option:app_name:v1":    name,
-		"beam:option:experiments:v1": append([]string{"beam_fn_api"}, opts.Experiments...),
+		"beam:option:experiments:v1": experiments,
 	}
 	for option, value := range opts.Runner {
 		fields["beam:option:"+option+":v1"] = value
@@ -155,6 +169,15 @@ func prepareRequest(ctx context.Context, p *beam.Pipeline, opts Options) (*jobpb
 		return nil, fmt.Errorf("encoding the runner's options: %w", err)
 	}
 	return &jobpb.PrepareJobRequest{JobName: name, Pipeline: pipeline, PipelineOptions: options}, nil
+}
+
+func hasTimers(components *pipepb.Components) bool {
+	for _, transform := range components.GetTransforms() {
+		if len(parDoOf(transform).GetTimerFamilySpecs()) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // building serialises Pipeline.Build, which writes to the graph.
@@ -171,6 +194,9 @@ func marshal(ctx context.Context, p *beam.Pipeline, pool string) (*pipepb.Pipeli
 		if edge.External != nil {
 			return nil, fmt.Errorf("the pipeline has the cross-language transform %q, whose artifacts only Beam can stage: run it with beamx.Run", edge.External.Urn)
 		}
+	}
+	if err := coders.Mend(edges); err != nil {
+		return nil, errs.Permanent(err)
 	}
 	env, err := graphx.CreateEnvironment(ctx, graphx.URNEnvExternal, func(context.Context) string { return pool })
 	if err != nil {

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"reflect"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
@@ -13,7 +14,7 @@ import (
 func init() {
 	register.Function3x0(eachSubtask)
 	register.Emitter1[[]byte]()
-	register.DoFn5x1[context.Context, *sdf.ManualWatermarkEstimator, *sdf.LockRTracker, []byte, func([]byte), sdf.ProcessContinuation](&awaitDrainFn{})
+	beam.RegisterType(reflect.TypeFor[awaitDrainFn]())
 }
 
 // EndOfTime is a watermark that only a finished source passes.
@@ -62,7 +63,7 @@ func (*awaitDrainFn) ProcessElement(ctx context.Context, _ *sdf.ManualWatermarkE
 	position := tracker.GetRestriction().(offsetrange.Restriction).Start
 	tracker.TryClaim(position)
 	switch b := BundleOf(ctx); {
-	case b == nil || b.onPrism:
+	case b == nil || b.Runner.CommitsToMemory:
 	case position == 0:
 		return sdf.ResumeProcessingIn(100 * 365 * 24 * time.Hour)
 	default:

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
 )
@@ -135,5 +137,66 @@ func TestBundleCutShortIsReportedAsFailed(t *testing.T) {
 	resp := &fnpb.InstructionResponse{Response: &fnpb.InstructionResponse_ProcessBundle{ProcessBundle: new(fnpb.ProcessBundleResponse)}}
 	if _ = onResponse(ctx, req, resp); resp.GetError() == "" {
 		t.Error("the runner would take half a bundle for a whole one")
+	}
+}
+
+// watch records the bundles that are abandoned, beside those that are committed.
+func (f *flinkScript) watch() *int {
+	abandoned := new(int)
+	f.register = func(b *Bundle, committed func()) {
+		b.OnCommit(committed)
+		b.OnAbandon(func() { *abandoned++ })
+	}
+	return abandoned
+}
+
+func TestADroppedFinalizationAbandonsItsBundleAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFlinkScript(t)
+		abandoned := f.watch()
+		f.run("task", "dropped", true)
+		<-time.After(overtakenAfter)
+		f.run("task", "slow", true)
+		<-time.After(time.Second)
+		f.run("task", "3", true)
+		f.checkpoint("3", "slow")
+		f.run("task", "4", true)
+		f.checkpoint("4")
+		f.want("3", "slow")
+		if *abandoned != 1 {
+			t.Errorf("%d bundles were abandoned, want 1", *abandoned)
+		}
+		f.checkpoint("dropped")
+		f.want("3", "slow")
+	})
+}
+
+func TestBundlesThatAreNeverFinalizedDoNotPileUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFlinkScript(t)
+		abandoned := f.watch()
+		for i := range 120 {
+			f.run("task", strconv.Itoa(i), true)
+			<-time.After(time.Minute)
+		}
+		if kept := len(f.ctx.Value(workerKey{}).(*worker).commits.unfinalized); kept != 10 || *abandoned != 110 {
+			t.Errorf("%d bundles are kept and %d abandoned, want those of 10 minutes and the rest", kept, *abandoned)
+		}
+	})
+}
+
+func TestADeferralDecidesTheCommit(t *testing.T) {
+	for _, safe := range []bool{true, false} {
+		var committed, abandoned bool
+		b := new(Bundle)
+		b.OnCommit(func() { committed = true })
+		b.OnAbandon(func() { abandoned = true })
+		settle := b.Defer()
+		if b.commit(); committed {
+			t.Fatal("it was committed before its deferral was settled")
+		}
+		if settle(safe); committed != safe || abandoned == safe {
+			t.Errorf("settled with %v: committed %v, abandoned %v", safe, committed, abandoned)
+		}
 	}
 }

@@ -9,11 +9,11 @@ package worker
 
 import (
 	"context"
-	"strings"
-	"sync"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/hooks"
 	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
+
+	"github.com/beampubsub/beampubsub/internal/beam/runner"
 )
 
 const hookName = "beampubsub"
@@ -26,13 +26,6 @@ func init() {
 		panic(err)
 	}
 }
-
-var prepare sync.Once
-
-// PrepareHooks must run before a harness is started in a process that has not
-// submitted a job through Beam, since the harness reads its hooks from the
-// pipeline options.
-func PrepareHooks() { prepare.Do(hooks.SerializeHooksToOptions) }
 
 type (
 	workerKey     struct{}
@@ -57,13 +50,15 @@ func onRequest(ctx context.Context, req *fnpb.InstructionRequest) (context.Conte
 		return ctx, nil
 	}
 	if req.GetProcessBundle() != nil {
-		// Prism is known by the way it names its instructions.
-		b := w.bundles.begin(strings.HasPrefix(req.GetInstructionId(), "inst"), req.GetProcessBundle().GetProcessBundleDescriptorId())
-		b.worker = w
+		b := &Bundle{
+			Runner: runner.Of(ctx, req.GetInstructionId()),
+			worker: w, task: req.GetProcessBundle().GetProcessBundleDescriptorId(), began: w.commits.tick(),
+		}
+		w.job.activity.begin(b)
 		return context.WithValue(ctx, bundleKey{}, b), nil
 	}
 	if finalize := req.GetFinalizeBundle(); finalize != nil {
-		if harnessWaits := w.bundles.finalize(finalize.GetInstructionId()); !harnessWaits {
+		if harnessWaits := w.commits.finalize(finalize.GetInstructionId()); !harnessWaits {
 			// The harness would log an error for a bundle that it has no
 			// record of, so it gets a request that does nothing.
 			req.Request = &fnpb.InstructionRequest_Register{Register: &fnpb.RegisterRequest{}}
@@ -82,15 +77,20 @@ func onResponse(ctx context.Context, req *fnpb.InstructionRequest, resp *fnpb.In
 	if !ok {
 		return nil
 	}
+	defer b.worker.job.activity.end(b)
 	done := resp.GetProcessBundle()
 	selfContained := sentNothing(ctx, req.GetInstructionId())
 	if resp.GetError() == "" && ctx.Err() != nil {
 		resp.Error = "the worker ended during the bundle" // The harness reports success.
 	}
 	if done == nil || resp.GetError() != "" {
-		b.worker.bundles.fail(b)
+		if b.Runner.CommitsToMemory {
+			b.worker.job.Halt()
+		}
+		b.end(false)
 		return nil
 	}
-	done.RequiresFinalization = b.worker.bundles.succeed(b, req.GetInstructionId(), done.RequiresFinalization, selfContained)
+	b.worker.endForeignStreams(ctx, done)
+	done.RequiresFinalization = b.worker.commits.succeed(b, req.GetInstructionId(), done.RequiresFinalization, selfContained)
 	return nil
 }

@@ -25,6 +25,11 @@ type Job struct {
 	budget     time.Duration
 	supervised bool
 	progressed atomic.Bool
+	// cancelledCalls is set when a stop has failed a bundle by cancelling its calls.
+	cancelledCalls atomic.Bool
+	halted         atomic.Bool
+	activity       activity
+	lasting        *Lasting
 
 	mu        sync.Mutex
 	deadline  time.Time // of the stop, once one has begun
@@ -37,7 +42,7 @@ type jobKey struct{}
 
 // NewJob returns a job whose every stop takes at most budget.
 func NewJob(budget time.Duration) *Job {
-	return &Job{budget: budget, supervised: true, workers: map[*worker]struct{}{}}
+	return &Job{budget: budget, supervised: true, lasting: new(Lasting), workers: map[*worker]struct{}{}}
 }
 
 // Attach returns a context under which every harness belongs to j.
@@ -87,6 +92,13 @@ func (j *Job) Drain() (giveUp, deadline time.Time) {
 	return giveUp, deadline
 }
 
+// Stopping reports whether Drain has been called.
+func (j *Job) Stopping() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.draining
+}
+
 // Forgive keeps Close from returning closes that were abandoned before now. It
 // is for a job whose workers come and go with Flink's restarts.
 func (j *Job) Forgive() {
@@ -95,7 +107,9 @@ func (j *Job) Forgive() {
 	j.abandoned = nil
 }
 
-func (j *Job) subscribersShare() time.Duration { return j.budget / 5 }
+func subscribersShare(budget time.Duration) time.Duration { return budget / 5 }
+
+func (j *Job) subscribersShare() time.Duration { return subscribersShare(j.budget) }
 
 // Close closes the clients of every worker, within what Drain left of the
 // budget, or within a whole budget without Drain. It returns the closes that

@@ -21,7 +21,8 @@ func WithParallelism(ctx context.Context, n int) context.Context {
 
 // ReaderKeys returns one element for each of the job's subtasks, and one in all
 // on Prism. Flink runs a splittable DoFn where its element's hash falls, so
-// arbitrary elements would leave a third of the subtasks with none.
+// arbitrary elements would leave a third of the subtasks with none. Checkpoints
+// keep message IDs under these keys too, so they must not change.
 func ReaderKeys(ctx context.Context) [][]byte {
 	n, _ := ctx.Value(parallelismKey{}).(int)
 	keys := make([][]byte, max(n, 1))

@@ -26,7 +26,7 @@ type Client interface {
 // worker is one run of the SDK harness: one attempt of a job in this process.
 type worker struct {
 	job     *Job
-	bundles bundles
+	commits commits
 
 	draining chan struct{}
 	drain    func()
@@ -37,6 +37,7 @@ type worker struct {
 	mu          sync.Mutex
 	closing     bool
 	clients     map[string]func() (Client, error)
+	closers     map[string]*shutdown.Closer // By the key of their client.
 	publishers  []*shutdown.Closer
 	subscribers []*shutdown.Closer
 }
@@ -69,9 +70,12 @@ func Open[T Client](ctx context.Context, key string, owner residue.Owner, resour
 		get = sync.OnceValues(func() (Client, error) {
 			client, err := open()
 			if err != nil {
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				delete(w.clients, key) // A runner may retry the bundle on this worker.
 				return nil, err
 			}
-			return client, w.adopt(client, owner, resource)
+			return client, w.adopt(key, client, owner, resource)
 		})
 		w.clients[key] = get
 	}
@@ -87,7 +91,7 @@ func Open[T Client](ctx context.Context, key string, owner residue.Owner, resour
 	return client.(T), nil
 }
 
-func (w *worker) adopt(client Client, owner residue.Owner, resource string) error {
+func (w *worker) adopt(key string, client Client, owner residue.Owner, resource string) error {
 	closer := NewCloser(client, owner, resource)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -100,6 +104,10 @@ func (w *worker) adopt(client Client, owner residue.Owner, resource string) erro
 	default:
 		w.publishers = append(w.publishers, closer)
 	}
+	if w.closers == nil {
+		w.closers = map[string]*shutdown.Closer{}
+	}
+	w.closers[key] = closer
 	return nil
 }
 

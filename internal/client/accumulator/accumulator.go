@@ -1,11 +1,14 @@
 // Package accumulator batches messages for the Publish call and sees each to
 // one outcome, in the manner of Kafka's RecordAccumulator.
 //
-// A lane is a topic and an ordering key. A [Bundle] appends to its open batch in
+// A lane is a topic and an ordering key. A [Group] appends to its open batch in
 // a lane. Batches that are full, have lingered or were flushed are drained in
 // turn across lanes, and a lane with a key has one in flight. A batch that may
 // yet succeed returns to the front of its lane until its deadline; one that is
 // refused is halved until the culprits stand alone.
+//
+// Appends block while more is waiting than the link carries in about two
+// seconds, so a slow link slows the caller and times nothing out.
 //
 // Goroutines and timers exist only while there are batches.
 package accumulator
@@ -17,10 +20,14 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
-// Config is an accumulator's settings. Only Topic, Linger and MaxRefusals may be zero.
+// Config is an accumulator's settings. Only Topic, Linger, MaxRefusals, Rate,
+// Schemaless, Carrying and Tracer may be zero.
 type Config struct {
 	// Topic is for messages that name none.
 	Topic string
@@ -31,7 +38,7 @@ type Config struct {
 	MaxInFlight   int
 
 	// Budget bounds the bytes that wait for an outcome. A message larger than
-	// the budget takes all of it.
+	// the budget takes all of it. On a slow link less of it is used.
 	Budget int
 
 	// DeliveryTimeout runs from the call of Append, and covers every retry.
@@ -41,7 +48,20 @@ type Config struct {
 	// topic is blamed. Zero is no limit.
 	MaxRefusals int
 
-	// Send makes one attempt, and should return soon after ctx ends.
+	// Rate is the most messages that are appended in a second. Zero is no limit.
+	Rate float64
+
+	// Schemaless reports whether a topic is known to have no schema. It may block.
+	Schemaless func(ctx context.Context, topic string) bool
+
+	// Carrying returns the time so far in which a slow link was seen to carry
+	// requests. No timeout counts that time. It must not block.
+	Carrying func() time.Duration
+
+	Tracer *tracing.Tracer
+
+	// Send makes one attempt, and should return soon after ctx ends. If the
+	// attempt has timed out, the cause of ctx is context.DeadlineExceeded.
 	Send func(ctx context.Context, request Request) Reply
 
 	// Expired words the error for a delivery timeout. The cause is the error of
@@ -59,19 +79,22 @@ var ErrClosed = errors.New("the publisher was closed before the message was publ
 type Accumulator struct {
 	config  Config
 	metrics *metrics.Sink
+	pacer   *rate.Limiter // Nil without a Rate.
 
 	// mu guards all below, and every lane, batch and bundle, but for the
 	// contents of a frozen batch, which never change.
 	mu        sync.Mutex
 	lanes     map[laneKey]*lane
 	topics    map[string]*topic
-	bundles   map[*Bundle]struct{} // That have not ended, or still have batches.
-	lingering []*lane              // With batches that are not ready yet.
-	linger    *time.Timer          // Runs while some lane lingers.
-	turns     []*lane              // That could be drained when they joined.
-	batches   int                  // Without an outcome.
+	bundles   map[*Group]struct{} // That have not ended, or still have batches.
+	lingering []*lane             // With batches that are not ready yet.
+	linger    *time.Timer         // Runs while some lane lingers.
+	turns     []*lane             // That could be drained when they joined.
+	batches   int                 // Without an outcome.
 	senders   int
+	arrivals  arrivals
 	budget    budget
+	allowance allowance
 	warnedAt  time.Time
 
 	unreported error // The first failure of a bundle that ended without hearing of it.
@@ -81,15 +104,21 @@ type Accumulator struct {
 
 // New returns an accumulator, which must be ended with Abort.
 func New(config Config) *Accumulator {
+	if config.Carrying == nil {
+		config.Carrying = func() time.Duration { return 0 }
+	}
 	a := &Accumulator{
-		config:  config,
-		metrics: metrics.ForSink(cmp.Or(config.Topic, NoTopic)),
-		lanes:   map[laneKey]*lane{},
-		topics:  map[string]*topic{},
-		bundles: map[*Bundle]struct{}{},
-		emptied: make(chan struct{}),
+		allowance: newAllowance(config),
+		config:    config,
+		metrics:   metrics.ForSink(cmp.Or(config.Topic, NoTopic)),
+		pacer:     newPacer(config.Rate),
+		lanes:     map[laneKey]*lane{},
+		topics:    map[string]*topic{},
+		bundles:   map[*Group]struct{}{},
+		emptied:   make(chan struct{}),
 	}
 	a.metrics.BudgetLimit.Add(float64(config.Budget))
+	a.metrics.Allowance.Add(float64(a.allowance.bytes))
 	return a
 }
 
@@ -140,12 +169,13 @@ func (a *Accumulator) refuseAppends() {
 	}
 	a.closed = true
 	a.metrics.BudgetLimit.Sub(float64(a.config.Budget))
-	for _, b := range a.budget.blocked {
+	a.metrics.Allowance.Sub(float64(a.allowance.bytes))
+	for b := range a.bundles {
 		b.signal()
 	}
 }
 
-func (a *Accumulator) noteUnreported(b *Bundle) {
+func (a *Accumulator) noteUnreported(b *Group) {
 	// A bundle that is waiting is about to be told.
 	if b.err == nil || b.told || b.waiting {
 		return

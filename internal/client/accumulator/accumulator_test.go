@@ -38,6 +38,21 @@ func TestABatchGoesWhenFullLingeredOrFlushed(t *testing.T) {
 	})
 }
 
+func TestMessagesThatComeFarApartDoNotLinger(t *testing.T) {
+	inFakeTime(t, func(c *Config) { c.Linger = time.Second }, func(_ *testing.T, f *fixture) {
+		b := f.Begin(Wants{})
+		f.put(b, "", "a")
+		time.Sleep(2 * time.Second)
+		f.put(b, "", "b")
+		f.expectCalls("[[a] [b]]")
+
+		f.put(b, "", "c", "d", "e")
+		time.Sleep(2 * time.Second)
+		f.put(b, "", "f")
+		f.expectCalls("[[a] [b] [c d e]]")
+	})
+}
+
 func TestLanesTakeTurns(t *testing.T) {
 	inFakeTime(t, func(c *Config) { c.BatchMessages, c.MaxInFlight = 1, 1 }, func(_ *testing.T, f *fixture) {
 		gate := f.hold()
@@ -257,7 +272,7 @@ func TestAFailedLaneStaysFailedUntilItsBundleEnds(t *testing.T) {
 				f.put(other, "other", "other key")
 				f.expectWait(other, nil)
 
-				for _, b := range []*Bundle{failed, queued, late} {
+				for _, b := range []*Group{failed, queued, late} {
 					b.End()
 				}
 				f.put(other, "k", "afterwards")
@@ -299,14 +314,14 @@ func TestCloseWakesBlockedAppendsAndWaitsForTheRest(t *testing.T) {
 
 func TestCloseReturnsOnlyFailuresThatNoBundleReceived(t *testing.T) {
 	for name, c := range map[string]struct {
-		then func(*fixture, *Bundle)
+		then func(*fixture, *Group)
 		want error
 	}{
-		"received":             {func(f *fixture, b *Bundle) { f.expectWait(b, errDenied); b.End() }, nil},
-		"about to be":          {func(f *fixture, b *Bundle) { go f.expectWait(b, errDenied); synctest.Wait() }, nil},
-		"ended before it":      {func(_ *fixture, b *Bundle) { b.End() }, errDenied},
-		"ended after it":       {func(_ *fixture, b *Bundle) { time.Sleep(time.Minute); b.End() }, errDenied},
-		"busy with other work": {func(*fixture, *Bundle) {}, errDenied},
+		"received":             {func(f *fixture, b *Group) { f.expectWait(b, errDenied); b.End() }, nil},
+		"about to be":          {func(f *fixture, b *Group) { go f.expectWait(b, errDenied); synctest.Wait() }, nil},
+		"ended before it":      {func(_ *fixture, b *Group) { b.End() }, errDenied},
+		"ended after it":       {func(_ *fixture, b *Group) { time.Sleep(time.Minute); b.End() }, errDenied},
+		"busy with other work": {func(*fixture, *Group) {}, errDenied},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inFakeTime(t, nil, func(t *testing.T, f *fixture) {

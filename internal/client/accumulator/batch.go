@@ -1,34 +1,39 @@
 package accumulator
 
 import (
-	"log/slog"
 	"slices"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/limits"
+	"github.com/beampubsub/beampubsub/internal/logs"
 )
 
 // batch is one bundle's messages for one request.
 type batch struct {
 	lane   *lane
-	bundle *Bundle
+	bundle *Group
 
 	// Once sealed, these do not change until the batch is finished.
 	wire    wire
 	entries []entry
 	pooled  *[]entry // The array behind entries.
 	bytes   int      // Of the request.
+	cost    int      // To the budget.
+	traced  bool     // Some entry has a span.
 	sealed  bool
 
-	began    time.Time // When the append of its oldest message was called.
-	alarm    *time.Timer
-	backoff  *time.Timer
-	stalled  bool
-	retries  int
-	timeouts int
-	cause    error // Of the latest retry.
-	finished bool
+	began     moment    // When the append of its oldest message was called.
+	departure departure // Of the latest attempt.
+	alarm     *time.Timer
+	backoff   *time.Timer
+	stalled   bool
+	retries   int
+	timeouts  int
+	cause     error // Of the latest retry.
+	finished  bool
 }
 
 // entry is what a batch knows of a message beyond its bytes on the wire.
@@ -36,13 +41,14 @@ type entry struct {
 	position uint64 // Among the messages of its topic.
 	cost     int
 	tag      any
+	span     trace.Span // Nil unless it is recorded.
 
 	id                     string
 	publishTime, eventTime time.Time
 	deliveryAttempt        int
 }
 
-func (a *Accumulator) newBatch(l *lane, bundle *Bundle, began time.Time) *batch {
+func (a *Accumulator) newBatch(l *lane, bundle *Group, began moment) *batch {
 	b := &batch{lane: l, bundle: bundle, began: began, bytes: limits.FieldSize(len(l.key.topic))}
 	b.alarm = time.AfterFunc(a.untilAlarm(b), func() { a.ring(b) })
 	a.batches++
@@ -66,6 +72,10 @@ func (b *batch) appendEntries(entries ...entry) {
 		b.entries, b.pooled = (*larger)[:kept], larger
 	}
 	b.entries = append(b.entries, entries...)
+	for i := range entries {
+		b.cost += entries[i].cost
+		b.traced = b.traced || entries[i].span != nil
+	}
 }
 
 func (b *batch) releaseEntries() {
@@ -102,7 +112,7 @@ func (a *Accumulator) split(b *batch) {
 		}
 		b.lane.enqueue(half)
 	}
-	b.releaseEntries()
+	b.cost = 0 // The halves have it.
 	a.finish(b)
 }
 
@@ -113,13 +123,9 @@ func (a *Accumulator) finish(b *batch) {
 	if b.backoff != nil {
 		b.backoff.Stop()
 	}
-	cost := 0
-	for i := range b.entries {
-		cost += b.entries[i].cost
-	}
 	b.wire.release()
 	b.releaseEntries()
-	a.returnToBudget(cost)
+	a.returnToBudget(b.cost)
 
 	if b.bundle.batches--; b.bundle.batches == 0 {
 		b.bundle.signal()
@@ -134,14 +140,14 @@ func (a *Accumulator) finish(b *batch) {
 // and after that to the deadline.
 func (a *Accumulator) untilAlarm(b *batch) time.Duration {
 	if b.stalled {
-		return time.Until(b.began.Add(a.config.DeliveryTimeout))
+		return a.config.DeliveryTimeout - a.waited(b.began)
 	}
-	return time.Until(b.began.Add(a.config.DeliveryTimeout / 4))
+	return a.config.DeliveryTimeout/4 - a.waited(b.began)
 }
 
 func (a *Accumulator) ring(b *batch) {
 	if waited, warn := a.stallOrExpire(b); warn {
-		slog.Warn("publishing has stalled, and fails if it lasts until the delivery timeout",
+		logs.Warn("publishing has stalled, and fails if it lasts until the delivery timeout",
 			"topic", b.lane.key.topic, "waited", waited.Round(time.Millisecond), "timeout", a.config.DeliveryTimeout)
 	}
 }
@@ -153,7 +159,11 @@ func (a *Accumulator) stallOrExpire(b *batch) (waited time.Duration, warn bool) 
 	if b.finished || b.bundle.abandoned() {
 		return 0, false
 	}
-	waited = time.Since(b.began)
+	if left := a.untilAlarm(b); left > 0 {
+		b.alarm.Reset(left) // The link was carrying requests for some of the time.
+		return 0, false
+	}
+	waited = a.waited(b.began)
 	if waited >= a.config.DeliveryTimeout {
 		// If a call is sending b, this only cancels it.
 		b.lane.topic.metrics.ExpiredBatches.Inc()

@@ -14,7 +14,7 @@ const messageOverhead = 128
 type budget struct {
 	used     int
 	reported int // What the gauge holds of used.
-	blocked  []*Bundle
+	blocked  []*Group
 }
 
 func (a *Accumulator) costOf(size int) int {
@@ -23,18 +23,18 @@ func (a *Accumulator) costOf(size int) int {
 
 // awaitRoom returns when b may take cost from the budget, which is never before
 // those who asked earlier. It says when it began to block, if it did.
-func (a *Accumulator) awaitRoom(ctx context.Context, b *Bundle, topic string, cost int) (blockedAt time.Time, err error) {
+func (a *Accumulator) awaitRoom(ctx context.Context, b *Group, topic string, cost int) (blockedAt moment, err error) {
 	if err := a.refusal(b); err != nil || len(a.budget.blocked) == 0 && a.hasRoom(cost) {
-		return time.Time{}, err
+		return moment{}, err
 	}
 
-	blockedAt = time.Now()
+	blockedAt = a.now()
 	timeout := time.NewTimer(a.config.DeliveryTimeout)
 	a.budget.blocked = append(a.budget.blocked, b)
 	defer func() {
 		timeout.Stop()
-		a.metrics.BlockedSeconds.Add(time.Since(blockedAt).Seconds())
-		a.budget.blocked = slices.DeleteFunc(a.budget.blocked, func(other *Bundle) bool { return other == b })
+		a.metrics.BlockedSeconds.Add(time.Since(blockedAt.at).Seconds())
+		a.budget.blocked = slices.DeleteFunc(a.budget.blocked, func(other *Group) bool { return other == b })
 		a.wakeNextInLine()
 	}()
 	for {
@@ -44,30 +44,44 @@ func (a *Accumulator) awaitRoom(ctx context.Context, b *Bundle, topic string, co
 		if err := a.refusal(b); err != nil {
 			return blockedAt, err
 		}
+		left := a.config.DeliveryTimeout - a.waited(blockedAt)
 		switch {
 		case ctx.Err() != nil:
 			b.fail(ctx.Err())
 			return blockedAt, b.tell()
 		// A batch of b's own is due by now, and its expiry has the cause.
-		case time.Since(blockedAt) >= a.config.DeliveryTimeout && b.batches == 0:
+		case left <= 0 && b.batches == 0:
 			a.abandon(b, a.config.Expired(topic, nil))
 			a.dispatch()
 			return blockedAt, b.tell()
 		case a.budget.blocked[0] == b && a.hasRoom(cost):
 			return blockedAt, nil
+		case left > 0:
+			timeout.Reset(left)
 		}
 	}
 }
 
 // refusal says why b may append no more, if so.
-func (a *Accumulator) refusal(b *Bundle) error {
+func (a *Accumulator) refusal(b *Group) error {
 	if a.closed || b.ended {
 		b.fail(ErrClosed)
 	}
 	return b.tell()
 }
 
-func (a *Accumulator) hasRoom(cost int) bool { return a.budget.used+cost <= a.config.Budget }
+func (a *Accumulator) hasRoom(cost int) bool {
+	return a.budget.used == 0 || a.budget.used+cost <= a.allowance.bytes
+}
+
+// fitToLink sizes the allowance by the call that has just delivered b.
+func (a *Accumulator) fitToLink(b *batch) {
+	before := a.allowance.bytes
+	a.allowance.arrive(b.departure)
+	if change := a.allowance.bytes - before; change != 0 && !a.closed {
+		a.metrics.Allowance.Add(float64(change))
+	}
+}
 
 func (a *Accumulator) returnToBudget(cost int) {
 	a.budget.used -= cost

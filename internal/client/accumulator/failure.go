@@ -25,23 +25,23 @@ func (e *PoisonError) Error() string {
 
 func tooManyRefusals(topic string, limit int, cause error) error {
 	return errs.Permanent(fmt.Errorf("topic %s refused more than %d messages in a row, so the fault is likely its own (%.1000s): "+
-		"check its schema and settings; if the messages are bad, raise sink.MaxRefusals (--max-refusals), or set it to 0 for no limit",
-		topic, limit, cause.Error()))
+		"check its schema and settings; if the messages are bad, raise %s, or set it to 0 for no limit",
+		topic, limit, cause.Error(), errs.Setting("sink.MaxRefusals", "--max-refusals")))
 }
 
 // fail refuses the bundle's further appends. What it has appended goes on.
-func (b *Bundle) fail(err error) {
+func (b *Group) fail(err error) {
 	if b.err == nil {
 		b.err = err
 		b.signal()
 	}
 }
 
-func (b *Bundle) abandoned() bool { return b.calls.Err() != nil }
+func (b *Group) abandoned() bool { return b.calls.Err() != nil }
 
 // abandon fails a bundle and gives up all its messages. It only cancels those
 // in flight, which their senders release. The caller must dispatch afterwards.
-func (a *Accumulator) abandon(b *Bundle, err error) {
+func (a *Accumulator) abandon(b *Group, err error) {
 	b.fail(err)
 	if b.abandoned() {
 		return
@@ -62,13 +62,13 @@ func (a *Accumulator) abandon(b *Bundle, err error) {
 
 // failLane keeps later messages from overtaking one of b's that has failed. A
 // bundle that has ended holds up nobody: its messages are being sent anew.
-func (a *Accumulator) failLane(l *lane, b *Bundle) {
+func (a *Accumulator) failLane(l *lane, b *Group) {
 	if b.ended || slices.Contains(l.failedBy, b) {
 		return
 	}
 	l.failedBy = append(l.failedBy, b)
 	b.failedLanes = append(b.failedLanes, l)
-	var others []*Bundle
+	var others []*Group
 	for _, queued := range l.queue {
 		if queued.bundle != b {
 			others = append(others, queued.bundle)
@@ -79,7 +79,7 @@ func (a *Accumulator) failLane(l *lane, b *Bundle) {
 	}
 }
 
-func (a *Accumulator) dropQueued(l *lane, b *Bundle) {
+func (a *Accumulator) dropQueued(l *lane, b *Group) {
 	l.queue = slices.DeleteFunc(l.queue, func(queued *batch) bool {
 		if queued.bundle != b {
 			return false
@@ -93,10 +93,11 @@ func (a *Accumulator) dropQueued(l *lane, b *Bundle) {
 func (a *Accumulator) drop(b *batch) {
 	b.lane.topic.metrics.Failed(metrics.Undelivered).Add(float64(len(b.entries)))
 	b.bundle.counts.Undelivered += len(b.entries)
+	b.failSpans(b.bundle.err)
 	a.finish(b)
 }
 
-func (a *Accumulator) countPoison(b *Bundle, f connector.Failure) {
+func (a *Accumulator) countPoison(b *Group, f connector.Failure) {
 	MetricsOf(f.Message.Topic, a.config.Topic).Failed(f.Reason).Inc()
 	b.counts.Poison++
 }

@@ -128,11 +128,11 @@ func (f *fixture) hold() chan struct{} {
 	return gate
 }
 
-func (f *fixture) try(b *Bundle, key, payload string) error {
+func (f *fixture) try(b *Group, key, payload string) error {
 	return b.Append(f.t.Context(), &connector.Message{Data: []byte(payload), OrderingKey: key}, nil, payload)
 }
 
-func (f *fixture) put(b *Bundle, key string, payloads ...string) {
+func (f *fixture) put(b *Group, key string, payloads ...string) {
 	f.t.Helper()
 	for _, payload := range payloads {
 		if err := f.try(b, key, payload); err != nil {
@@ -141,7 +141,7 @@ func (f *fixture) put(b *Bundle, key string, payloads ...string) {
 	}
 }
 
-func (f *fixture) expectWait(b *Bundle, want error) {
+func (f *fixture) expectWait(b *Group, want error) {
 	f.t.Helper()
 	if err := b.Wait(f.t.Context()); !errors.Is(err, want) {
 		f.t.Errorf("Wait returned %v, want %v", err, want)

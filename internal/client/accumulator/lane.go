@@ -19,8 +19,8 @@ type lane struct {
 	queue       []*batch // Oldest first, without those in flight.
 	readyBefore uint64   // Batches that begin before this position are ready.
 	inFlight    int
-	sender      *Bundle   // Whose batch is in flight, if the lane is ordered.
-	failedBy    []*Bundle // It refuses appends until these have ended.
+	sender      *Group   // Whose batch is in flight, if the lane is ordered.
+	failedBy    []*Group // It refuses appends until these have ended.
 
 	lingers, hasTurn bool // It is in a.lingering; in a.turns.
 }
@@ -37,7 +37,7 @@ func (l *lane) drainable() bool {
 }
 
 // openBatch returns the bundle's latest batch, if no call has seen it yet.
-func (l *lane) openBatch(b *Bundle) *batch {
+func (l *lane) openBatch(b *Group) *batch {
 	for _, latest := range slices.Backward(l.queue) {
 		if latest.bundle == b {
 			if latest.sealed {
@@ -68,32 +68,51 @@ func (a *Accumulator) laneFor(key laneKey) *lane {
 }
 
 // add puts a message, whose cost has been taken from the budget, in a batch.
-func (a *Accumulator) add(l *lane, b *Bundle, m *connector.Message, size, cost int, tag any, blockedAt time.Time) {
+func (a *Accumulator) add(l *lane, b *Group, m *connector.Message, size int, e entry, blockedAt moment) {
 	open := l.openBatch(b)
 	if open != nil && open.bytes+limits.FieldSize(size) > a.config.BatchBytes {
 		a.seal(open)
 		open = nil
 	}
-	isNew := open == nil
+	isNew, alone := open == nil, false
 	if isNew {
-		if blockedAt.IsZero() {
-			blockedAt = time.Now()
+		if blockedAt.at.IsZero() {
+			blockedAt = a.now()
 		}
+		alone = a.arrivals.openBatch(blockedAt.at, a.config.Linger)
 		open = a.newBatch(l, b, blockedAt)
 		l.queue = append(l.queue, open)
-	} else if !blockedAt.IsZero() && blockedAt.Before(open.began) {
+	} else if !blockedAt.at.IsZero() && blockedAt.at.Before(open.began.at) {
 		open.began = blockedAt
 		open.alarm.Reset(a.untilAlarm(open))
 	}
-	open.append(m, size, entry{l.topic.next, cost, tag, m.ID, m.PublishTime, m.EventTime, m.DeliveryAttempt})
+	open.append(m, size, entry{l.topic.next, e.cost, e.tag, e.span, m.ID, m.PublishTime, m.EventTime, m.DeliveryAttempt})
 	l.topic.next++
+	a.arrivals.sinceOpened++
 
 	switch {
 	case len(open.entries) >= a.config.BatchMessages || open.bytes >= a.config.BatchBytes:
 		a.seal(open)
+	case alone:
+		a.makeReady(l) // It stays open, to grow if its lane is busy.
+		a.dispatch()
 	case isNew:
 		a.letLinger(l)
 	}
+}
+
+// arrivals tells when messages come too far apart for a linger to gather them.
+type arrivals struct {
+	opened      time.Time // When the latest batch was.
+	sinceOpened int
+}
+
+// openBatch reports whether the batch that opens now should go at once: the one
+// message since the last batch opened came more than a linger ago.
+func (r *arrivals) openBatch(now time.Time, linger time.Duration) (alone bool) {
+	alone = r.sinceOpened == 1 && now.Sub(r.opened) > linger
+	*r = arrivals{opened: now}
+	return alone
 }
 
 // seal ends a batch that is full, and makes its lane ready.
@@ -169,6 +188,7 @@ func (a *Accumulator) drain() *batch {
 		}
 		b := shift(&l.queue)
 		b.sealed = true
+		b.departure = a.allowance.depart(b)
 		l.inFlight++
 		l.sender = b.bundle
 		a.offerTurn(l)

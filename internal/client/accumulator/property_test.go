@@ -208,7 +208,7 @@ func (a *Accumulator) expectNothingStranded(t *testing.T) {
 type client struct {
 	name   string
 	random *rand.Rand
-	bundle *Bundle
+	bundle *Group
 
 	hasPlace  bool
 	appended  []connector.Message

@@ -2,6 +2,7 @@ package accumulator
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -12,7 +13,8 @@ import (
 
 const (
 	// maxFirstAttempt leaves time to try again on a new connection. Each
-	// timeout doubles a batch's next one, so that a slow link gets it through.
+	// timeout doubles a batch's next one, in case the link is slow in a
+	// way that cannot be seen.
 	maxFirstAttempt = 10 * time.Second
 
 	firstBackoff = 100 * time.Millisecond
@@ -35,10 +37,11 @@ type Verdict int
 
 // The verdicts.
 const (
-	Fatal    Verdict = iota // The bundle fails with the reply's error.
-	Retry                   // The batch is sent again.
-	Refused                 // Some message is at fault.
-	Accepted                // All are published.
+	Fatal       Verdict = iota // The bundle fails with the reply's error.
+	Retry                      // The batch is sent again.
+	Refused                    // Some message is at fault.
+	Accepted                   // All are published.
+	NoSuchTopic                // The topic does not exist, which is the fault of the messages that chose it.
 )
 
 // Reply is the end of an attempt.
@@ -64,7 +67,10 @@ func (a *Accumulator) dispatch() {
 // growth of a new stack.
 func (a *Accumulator) send(b *batch, wantIDs bool) {
 	for b != nil {
-		reply := a.attempt(b, wantIDs)
+		reply := a.attempt(b, wantIDs || b.traced)
+		if reply.Verdict == Accepted && b.traced {
+			b.endSpans(reply.IDs)
+		}
 		var published []Outcome
 		if reply.Verdict == Accepted && wantIDs {
 			published = b.outcomes()
@@ -88,12 +94,11 @@ func (a *Accumulator) send(b *batch, wantIDs bool) {
 
 func (a *Accumulator) attempt(b *batch, wantIDs bool) Reply {
 	timeout := min(maxFirstAttempt, a.config.DeliveryTimeout/3) << min(b.timeouts, 6)
-	began := time.Now()
-	ctx, cancel := context.WithTimeout(b.bundle.calls, timeout)
+	ctx, cancel := a.withTimeout(b.bundle.calls, timeout)
 	defer cancel()
 	topic := b.lane.key.topic
 	reply := a.config.Send(ctx, Request{topic, b.wire.freeze(topic), b.bytes, len(b.entries), wantIDs})
-	if time.Since(began) >= timeout {
+	if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 		b.timeouts++
 	}
 	return reply
@@ -109,6 +114,8 @@ func (a *Accumulator) settle(b *batch, reply Reply, published []Outcome) {
 		a.drop(b)
 	case reply.Verdict == Retry:
 		a.retry(b, reply.Err)
+	case reply.Verdict == NoSuchTopic && l.key.topic != a.config.Topic && bundle.wants.Failures:
+		a.refuseAll(b, reply.Err)
 	case reply.Verdict == Refused && len(b.entries) > 1:
 		a.split(b)
 	case reply.Verdict == Refused:
@@ -127,10 +134,16 @@ func (a *Accumulator) accept(b *batch, published []Outcome) {
 	m.Published.Add(float64(count))
 	m.BatchMessages.Observe(float64(count))
 	m.BatchBytes.Observe(float64(b.bytes))
-	m.PublishLatency.Observe(time.Since(b.began).Seconds())
+	m.PublishLatency.Observe(time.Since(b.began.at).Seconds())
 
+	a.fitToLink(b)
 	b.bundle.counts.Published += count
 	b.bundle.clearSuspects()
+	if b.bundle.wants.Tags {
+		for i := range b.entries {
+			b.bundle.tags = append(b.bundle.tags, b.entries[i].tag)
+		}
+	}
 	if b.bundle.wants.Published {
 		b.bundle.deliver(published...)
 	}
@@ -150,6 +163,18 @@ func (a *Accumulator) retry(b *batch, cause error) {
 		a.offerTurn(b.lane)
 		a.dispatch()
 	})
+}
+
+// refuseAll gives their outcome to messages that chose a missing topic. They do
+// not count toward MaxRefusals, since the other topics are still worth serving.
+func (a *Accumulator) refuseAll(b *batch, cause error) {
+	for _, o := range b.outcomes() {
+		o.Reason, o.Detail = connector.Refused, cause.Error()
+		a.countPoison(b.bundle, o.Failure)
+		b.bundle.deliver(o)
+	}
+	b.failSpans(cause)
+	a.finish(b)
 }
 
 // refuse gives its outcome to a message that the service refused on its own.
@@ -174,5 +199,6 @@ func (a *Accumulator) refuse(b *batch, cause error) {
 	default:
 		bundle.deliver(o)
 	}
+	b.failSpans(cause)
 	a.finish(b)
 }

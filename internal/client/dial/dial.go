@@ -9,13 +9,15 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/api/option"
-	gtransport "google.golang.org/api/transport/grpc"
+	"cloud.google.com/go/auth/grpctransport"
+	"golang.org/x/sync/singleflight"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
@@ -29,11 +31,21 @@ const maxMessageBytes = 20 << 20
 // and pings after each delivery to find out how far.
 const streamWindow = 2 << 20
 
+// socketBuffer is how much is read or written in one system call. gRPC's 32 KiB
+// makes those calls the largest cost of messages of some kilobytes.
+const socketBuffer = 256 << 10
+
+// maxHeaderBytes leaves room for an exactly-once error, whose trailer names each
+// of a thousand ack IDs. gRPC's default is to shrink to 8 KB.
+const maxHeaderBytes = 4 << 20
+
 // Conn is a connection that can be replaced while it is in use.
 type Conn struct {
-	dial func() (*grpc.ClientConn, error)
+	dial      func() (*grpc.ClientConn, error)
+	searching singleflight.Group
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// current is nil until the default credentials have been found.
 	current *grpc.ClientConn
 	dialed  time.Time
 	closed  bool
@@ -41,11 +53,19 @@ type Conn struct {
 
 // Open prepares a connection to where the resolved c leads, without waiting
 // for the server. The extra options let tests dial in memory.
+//
+// Default credentials are searched for by the first call, and again by the next
+// while there are none, since a new pod may not have them yet. Such calls fail
+// with Unauthenticated.
 func Open(c connector.Connection, extra ...grpc.DialOption) (*Conn, error) {
 	options := append([]grpc.DialOption{
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.MaxCallSendMsgSize(maxMessageBytes)),
 		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(8 * streamWindow),
+		grpc.WithReadBufferSize(socketBuffer),
+		grpc.WithWriteBufferSize(socketBuffer),
+		grpc.WithMaxHeaderListSize(maxHeaderBytes),
+		grpc.WithUserAgent("beampubsub"),
 		grpc.WithDisableRetry(),
 		grpc.WithDisableServiceConfig(),
 		// gRPC's own ceiling of two minutes would outlast an outage by as much.
@@ -61,33 +81,28 @@ func Open(c connector.Connection, extra ...grpc.DialOption) (*Conn, error) {
 		options = append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 		conn.dial = func() (*grpc.ClientConn, error) { return grpc.NewClient("passthrough:///"+c.Emulator, options...) }
 	}
-	var err error
-	if conn.current, err = conn.dial(); err != nil {
+	if c.Emulator == "" && c.CredentialsFile == "" {
+		return conn, nil
+	}
+	if err := conn.replace(); err != nil {
 		return nil, errs.Permanent(fmt.Errorf("cannot connect to %s: %w", errs.Address(c), err))
 	}
-	conn.dialed = time.Now()
 	return conn, nil
 }
 
-func dialService(c connector.Connection, grpcOptions []grpc.DialOption) (*grpc.ClientConn, error) {
-	options := []option.ClientOption{
-		option.WithEndpoint(errs.Address(c)),
-		option.WithScopes("https://www.googleapis.com/auth/pubsub"),
-		option.WithUserAgent("beampubsub"),
-		option.WithTelemetryDisabled(),
+func dialService(c connector.Connection, options []grpc.DialOption) (*grpc.ClientConn, error) {
+	credentials, err := findCredentials(c.CredentialsFile)
+	if err != nil {
+		return nil, err
 	}
-	for _, o := range grpcOptions {
-		options = append(options, option.WithGRPCDialOption(o))
+	credentials.TokenProvider = &sharedTokens{provider: credentials.TokenProvider}
+	pool, err := grpctransport.Dial(context.Background(), true, &grpctransport.Options{
+		Endpoint: errs.Address(c), Credentials: credentials, GRPCDialOpts: options, DisableTelemetry: true,
+	})
+	if err != nil {
+		return nil, err
 	}
-	if c.CredentialsFile != "" {
-		credentials, err := credentialsFrom(c.CredentialsFile)
-		if err != nil {
-			return nil, fmt.Errorf("credentials file %q: %w", c.CredentialsFile, err)
-		}
-		options = append(options, credentials)
-	}
-	// The context lives on in the token source, so it must not end.
-	return gtransport.Dial(context.Background(), options...)
+	return pool.Connection(), nil
 }
 
 // Routed adds the header by which the service routes a call, such as
@@ -96,20 +111,63 @@ func Routed(ctx context.Context, field, name string) context.Context {
 	return metadata.AppendToOutgoingContext(ctx, "x-goog-request-params", field+"="+url.QueryEscape(name))
 }
 
-func (c *Conn) get() *grpc.ClientConn {
+func (c *Conn) load() *grpc.ClientConn {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.current
 }
 
+// get returns the connection, which it dials if there is none yet.
+func (c *Conn) get(ctx context.Context) (*grpc.ClientConn, error) {
+	if current := c.load(); current != nil {
+		return current, nil
+	}
+	err := share(ctx, &c.searching, func() error {
+		if c.load() != nil {
+			return nil
+		}
+		if err := c.replace(); err != nil {
+			return status.Error(codes.Unauthenticated, err.Error())
+		}
+		return nil
+	})
+	return c.load(), err
+}
+
+// replace dials, and closes the connection that was in use.
+func (c *Conn) replace() error {
+	spare, err := c.dial()
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current != nil {
+		go c.current.Close()
+	}
+	c.current, c.dialed = spare, time.Now()
+	if c.closed {
+		go spare.Close()
+	}
+	return nil
+}
+
 // Invoke implements [grpc.ClientConnInterface].
 func (c *Conn) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
-	return c.get().Invoke(ctx, method, request, reply, options...)
+	current, err := c.get(ctx)
+	if err != nil {
+		return err
+	}
+	return current.Invoke(ctx, method, request, reply, options...)
 }
 
 // NewStream implements [grpc.ClientConnInterface].
 func (c *Conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	return c.get().NewStream(ctx, desc, method, options...)
+	current, err := c.get(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return current.NewStream(ctx, desc, method, options...)
 }
 
 // Redial replaces a connection that has gone silent, which gRPC would go on
@@ -118,24 +176,14 @@ func (c *Conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method stri
 // calls that met one silence cause one dial.
 func (c *Conn) Redial() {
 	c.mu.Lock()
-	due := !c.closed && time.Since(c.dialed) >= time.Second
+	due := !c.closed && c.current != nil && time.Since(c.dialed) >= time.Second
 	if due {
 		c.dialed = time.Now()
 	}
 	c.mu.Unlock()
-	if !due {
-		return
+	if due {
+		_ = c.replace() // If it fails, the old connection is still the best there is.
 	}
-	spare, err := c.dial()
-	if err != nil {
-		return // The old connection is still the best there is.
-	}
-	c.mu.Lock()
-	if !c.closed {
-		c.current, spare = spare, c.current
-	}
-	c.mu.Unlock()
-	go spare.Close()
 }
 
 // Close ends the connection. It can block for 5 s if the peer has stopped
@@ -145,5 +193,8 @@ func (c *Conn) Close() error {
 	c.closed = true
 	current := c.current
 	c.mu.Unlock()
+	if current == nil {
+		return nil
+	}
 	return current.Close()
 }

@@ -13,15 +13,19 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
@@ -52,32 +56,123 @@ func write(t *testing.T, content []byte) string {
 	return path
 }
 
-func TestTheProductionPathHasTLSATokenAndTheRoutingHeader(t *testing.T) {
+// service starts a TLS server, and a token endpoint that waits for granted. It
+// returns the server's address, and a key that leads to the token endpoint.
+func service(t *testing.T, granted <-chan struct{}) (endpoint string, account []byte) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux lets a test name the system's root certificates")
 	}
 	tokens := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		select {
+		case <-granted:
+		case <-t.Context().Done():
+		}
 		fmt.Fprint(w, `{"access_token":"granted","token_type":"Bearer","expires_in":3600}`)
 	}))
-	defer tokens.Close()
+	t.Cleanup(tokens.Close)
 	t.Setenv("SSL_CERT_FILE", write(t, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: tokens.Certificate().Raw})))
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{Certificates: tokens.TLS.Certificates})))
 	pubsubpb.RegisterPublisherServer(server, headerEcho{})
 	go func() { _ = server.Serve(listener) }()
-	defer server.Stop()
+	t.Cleanup(server.Stop)
 
 	key := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(must(rsa.GenerateKey(rand.Reader, 2048))))})
-	account := must(json.Marshal(map[string]string{"type": "service_account", "client_email": "test@example.com", "private_key": string(key), "token_uri": tokens.URL}))
+	account = must(json.Marshal(map[string]string{"type": "service_account", "client_email": "test@example.com", "private_key": string(key), "token_uri": tokens.URL}))
 	// With this set, the default credentials are found without asking a metadata server.
 	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", write(t, account))
+	return listener.Addr().String(), account
+}
+
+func atOnce() <-chan struct{} {
+	granted := make(chan struct{})
+	close(granted)
+	return granted
+}
+
+func publish(ctx context.Context, conn *Conn) (headers string, err error) {
+	reply, err := pubsubpb.NewPublisherClient(conn).Publish(Routed(ctx, "topic", "projects/p/topics/t"), &pubsubpb.PublishRequest{})
+	return strings.Join(reply.GetMessageIds(), "; "), err
+}
+
+func TestTheProductionPathHasTLSATokenAndTheRoutingHeader(t *testing.T) {
+	endpoint, account := service(t, atOnce())
 	for name, file := range map[string]string{"default credentials": "", "a file saved with a BOM": write(t, append([]byte("\uFEFF"), account...))} {
-		conn := must(Open(connector.Connection{Endpoint: listener.Addr().String(), CredentialsFile: file}))
-		reply, err := pubsubpb.NewPublisherClient(conn).Publish(Routed(t.Context(), "topic", "projects/p/topics/t"), &pubsubpb.PublishRequest{})
-		if got := strings.Join(reply.GetMessageIds(), "; "); got != "Bearer granted; topic=projects%2Fp%2Ftopics%2Ft" {
+		conn := must(Open(connector.Connection{Endpoint: endpoint, CredentialsFile: file}))
+		if got, err := publish(t.Context(), conn); got != "Bearer granted; topic=projects%2Fp%2Ftopics%2Ft" {
 			t.Errorf("%s: got %q, %v", name, got, err)
 		}
 		conn.Close()
+	}
+}
+
+func TestDefaultCredentialsMayComeLate(t *testing.T) {
+	endpoint, account := service(t, atOnce())
+	path := filepath.Join(t.TempDir(), "late.json")
+	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", path)
+	conn := must(Open(connector.Connection{Endpoint: endpoint}))
+	defer conn.Close()
+	if _, err := publish(t.Context(), conn); status.Code(err) != codes.Unauthenticated || !strings.Contains(err.Error(), "late.json") {
+		t.Errorf("without credentials: %v", err)
+	}
+	if err := os.WriteFile(path, account, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := publish(t.Context(), conn); err != nil {
+		t.Errorf("with them: %v", err)
+	}
+}
+
+func TestCallsKeepTheirDeadlinesWhileATokenHangs(t *testing.T) {
+	granted := make(chan struct{})
+	endpoint, _ := service(t, granted)
+	conn := must(Open(connector.Connection{Endpoint: endpoint}))
+	defer conn.Close()
+	patient := make(chan error)
+	go func() {
+		_, err := publish(t.Context(), conn)
+		patient <- err
+	}()
+	// The first call's deadline can pass before it asks for a token.
+	for range 3 {
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		began := time.Now()
+		if _, err := publish(ctx, conn); status.Code(err) != codes.DeadlineExceeded || time.Since(began) > tokenTimeout/2 {
+			t.Errorf("got %v after %v", err, time.Since(began))
+		}
+		cancel()
+	}
+	close(granted)
+	if err := <-patient; err != nil {
+		t.Errorf("the call without a deadline: %v", err)
+	}
+}
+
+type longRefusal struct {
+	pubsubpb.UnimplementedPublisherServer
+}
+
+func (longRefusal) Publish(context.Context, *pubsubpb.PublishRequest) (*pubsubpb.PublishResponse, error) {
+	return nil, status.Error(codes.InvalidArgument, strings.Repeat("x", 500_000))
+}
+
+func TestALongErrorArrivesUnderTheSmallDefaultThatGRPCPlans(t *testing.T) {
+	// gRPC reads this as the process starts.
+	if setting := "GRPC_GO_EXPERIMENTAL_ENABLE_8KB_DEFAULT_HEADER_LIST_SIZE"; os.Getenv(setting) == "" {
+		t.Setenv(setting, "true")
+		if output, err := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$").CombinedOutput(); err != nil {
+			t.Errorf("%v: %s", err, output)
+		}
+		return
+	}
+	listener, server := must(net.Listen("tcp", "127.0.0.1:0")), grpc.NewServer()
+	pubsubpb.RegisterPublisherServer(server, longRefusal{})
+	go func() { _ = server.Serve(listener) }()
+	defer server.Stop()
+	conn := must(Open(connector.Connection{Emulator: listener.Addr().String()}))
+	defer conn.Close()
+	if _, err := publish(t.Context(), conn); status.Code(err) != codes.InvalidArgument {
+		t.Errorf("got %.200v", err)
 	}
 }
 

@@ -5,6 +5,7 @@ package limits
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -54,6 +55,15 @@ func Check(topic string, m *connector.Message) (size int, err error) {
 		return 0, fmt.Errorf("the message has %d bytes of data and needs a request of %d bytes, and the limit is %d", len(m.Data), request, RequestBytes)
 	}
 	return size, nil
+}
+
+// CheckOwnKey says why key cannot name an attribute that an option adds to
+// every message, if so.
+func CheckOwnKey(key string) error {
+	if strings.HasPrefix(strings.ToLower(key), "goog") {
+		return fmt.Errorf(`%.40q begins with "goog", which the service reserves in any letter case`, key)
+	}
+	return checkAttribute(key, "")
 }
 
 func checkAttribute(key, value string) error {

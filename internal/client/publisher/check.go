@@ -10,11 +10,13 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/client/dial"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/health"
 )
 
 const (
 	// contactTimeout is how long an endpoint has for its first answer: enough
-	// for an emulator to start, and short enough to show a wrong address at once.
+	// for an emulator to start or a new pod to get credentials, and short
+	// enough to show a wrong address at once.
 	contactTimeout = 6 * time.Second
 	contactPause   = 100 * time.Millisecond
 
@@ -45,7 +47,7 @@ func (p *Publisher) Check(ctx context.Context) error {
 func (p *Publisher) Missing(ctx context.Context, topic string) error {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	if err := p.lookUp(ctx, topic); status.Code(err) == codes.NotFound {
+	if _, err := p.lookUp(ctx, topic); status.Code(err) == codes.NotFound && !health.IsFresh(topic, p.config.Connection) {
 		return errs.Explain(err, topic, p.config.Connection)
 	}
 	return nil
@@ -61,26 +63,27 @@ func (p *Publisher) contact(ctx context.Context, topic string) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if p.contactBy.IsZero() {
+	// Calls that waited together give up together, but a later one tries afresh.
+	if p.contactBy.IsZero() || time.Since(p.contactBy) > contactTimeout {
 		p.contactBy = time.Now().Add(contactTimeout)
 	}
 	patient, cancel := context.WithDeadline(ctx, p.contactBy)
 	defer cancel()
 
 	var cause error
-	for !p.health.everAnswered() {
+	for !p.watchdog.everAnswered() {
 		switch {
 		case !time.Now().Before(p.contactBy):
 			return errs.NeverAnswered(cause, topic, p.config.Connection)
 		case ctx.Err() != nil:
 			return ctx.Err()
 		}
-		mark := p.health.begin()
-		err := p.lookUp(patient, topic)
-		p.health.end(mark, err)
-		if status.Code(err) == codes.Unauthenticated {
-			return errs.Permanent(errs.Explain(err, topic, p.config.Connection))
+		mark := p.watchdog.begin()
+		_, err := p.lookUp(patient, topic)
+		if status.Code(err) == codes.ResourceExhausted {
+			err = nil // The quota of administrative calls is small, and says nothing of publishes.
 		}
+		p.watchdog.end(mark, err)
 		if isAnswer(err) {
 			return nil
 		}
@@ -95,9 +98,16 @@ func (p *Publisher) contact(ctx context.Context, topic string) error {
 	return nil
 }
 
+// tooEarly reports whether err can come from credentials or a topic so new that
+// a retry will mend it.
+func (p *Publisher) tooEarly(topic string, err error) bool {
+	code := status.Code(err)
+	return code == codes.Unauthenticated && time.Since(p.opened) < contactTimeout ||
+		code == codes.NotFound && health.IsFresh(topic, p.config.Connection)
+}
+
 // lookUp may be denied, since a publisher's role does not cover it. That is an
 // answer all the same.
-func (p *Publisher) lookUp(ctx context.Context, topic string) error {
-	_, err := pubsubpb.NewPublisherClient(p.conn).GetTopic(dial.Routed(ctx, "topic", topic), &pubsubpb.GetTopicRequest{Topic: topic})
-	return err
+func (p *Publisher) lookUp(ctx context.Context, topic string) (*pubsubpb.Topic, error) {
+	return pubsubpb.NewPublisherClient(p.conn).GetTopic(dial.Routed(ctx, "topic", topic), &pubsubpb.GetTopicRequest{Topic: topic})
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding/gzip"
@@ -19,9 +20,10 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/accumulator"
 	"github.com/beampubsub/beampubsub/internal/client/dial"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/health"
 	"github.com/beampubsub/beampubsub/internal/client/limits"
 	"github.com/beampubsub/beampubsub/internal/client/names"
-	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
 // The defaults, whose reasons are in docs/sink.md.
@@ -54,9 +56,16 @@ type Config struct {
 	Budget          int
 	DeliveryTimeout time.Duration
 	MaxRefusals     int
+	// Rate is the most messages a second, and zero is no limit. Append waits for
+	// it, so a caller that must stop on time looks for a stop between appends,
+	// and sets Wants.Stopping.
+	Rate float64
 
 	CreateTopics bool
 	Gzip         bool
+
+	// Tracer belongs to the worker, and does not travel with the other settings.
+	Tracer *tracing.Tracer `json:"-"`
 }
 
 // Resource names what the publisher writes to, for logs and incidents.
@@ -66,23 +75,33 @@ func (c Config) Resource() string { return cmp.Or(c.Topic, accumulator.NoTopic) 
 type Publisher struct {
 	*accumulator.Accumulator
 
-	config Config
-	conn   *dial.Conn
-	health *health
+	config   Config
+	conn     *dial.Conn
+	watchdog *watchdog
+	uplink   *uplink
 	// contacting is held by the one call that looks for a first answer.
 	contacting chan struct{}
 	contactBy  time.Time
+	opened     time.Time
+	schemas    schemaMemory
 }
 
 // Open returns a publisher without waiting for the service.
 func Open(c Config, options ...grpc.DialOption) (*Publisher, error) {
-	conn, err := dial.Open(c.Connection, options...)
+	return open(c, new(dial.Meter), options)
+}
+
+func open(c Config, meter *dial.Meter, options []grpc.DialOption) (*Publisher, error) {
+	conn, err := dial.Open(c.Connection, append([]grpc.DialOption{meter.Option(c.Connection)}, options...)...)
 	if err != nil {
 		return nil, err
 	}
 	c.DeliveryTimeout = cmp.Or(c.DeliveryTimeout, DefaultDeliveryTimeout)
-	link := metrics.NewLink(metrics.SinkLink, c.Resource(), c.Connection)
-	p := &Publisher{config: c, conn: conn, health: newHealth(link, c.DeliveryTimeout), contacting: make(chan struct{}, 1)}
+	link := health.NewLink(health.SinkLink, c.Resource(), c.Connection)
+	patience := min(maxPatience, c.DeliveryTimeout/2)
+	p := &Publisher{config: c, conn: conn, contacting: make(chan struct{}, 1), opened: time.Now()}
+	p.uplink = &uplink{sent: meter.Sent, interval: max(patience/6, 10*time.Millisecond)}
+	p.watchdog = &watchdog{link: link, patience: patience, carrying: p.uplink.Carrying}
 	p.Accumulator = accumulator.New(accumulator.Config{
 		Topic:           c.Topic,
 		BatchMessages:   cmp.Or(c.BatchMessages, limits.RequestMessages),
@@ -92,6 +111,10 @@ func Open(c Config, options ...grpc.DialOption) (*Publisher, error) {
 		Budget:          cmp.Or(c.Budget, DefaultBudget),
 		DeliveryTimeout: c.DeliveryTimeout,
 		MaxRefusals:     max(0, cmp.Or(c.MaxRefusals, DefaultMaxRefusals)),
+		Rate:            c.Rate,
+		Schemaless:      p.schemaless,
+		Carrying:        p.uplink.Carrying,
+		Tracer:          c.Tracer,
 		Send:            p.send,
 		Expired:         p.expired,
 	})
@@ -102,26 +125,32 @@ func Open(c Config, options ...grpc.DialOption) (*Publisher, error) {
 // seconds if the peer has stopped reading.
 func (p *Publisher) Release() {
 	p.Abort()
-	p.health.close()
+	p.watchdog.close()
 	_ = p.conn.Close() // It fails only if it was closed before.
 }
 
 func (p *Publisher) send(ctx context.Context, request accumulator.Request) accumulator.Reply {
-	if !p.health.everAnswered() {
+	if !p.watchdog.everAnswered() {
 		if err := p.contact(ctx, request.Topic); errs.IsPermanent(err) {
 			return accumulator.Reply{Verdict: accumulator.Fatal, Err: err}
 		}
 	}
 
-	began := p.health.begin()
+	began := p.watchdog.begin()
+	p.uplink.begin(request.Bytes)
 	ids, err := p.publish(ctx, request)
+	p.uplink.end(isAnswer(err))
 	if status.Code(err) == codes.NotFound && p.config.CreateTopics {
 		if err = p.create(ctx, request.Topic); err == nil {
 			// A new topic may take a moment to be known everywhere.
 			err = status.Error(codes.Unavailable, "the topic has just been created")
 		}
 	}
-	silent := p.health.end(began, err)
+	timedOut := errors.Is(context.Cause(ctx), context.DeadlineExceeded)
+	if timedOut && status.Code(err) == codes.Canceled {
+		err = status.FromContextError(context.DeadlineExceeded).Err()
+	}
+	silent := p.watchdog.end(began, err)
 
 	switch {
 	case err == nil:
@@ -129,14 +158,39 @@ func (p *Publisher) send(ctx context.Context, request accumulator.Request) accum
 	case errs.IsPermanent(err):
 		return accumulator.Reply{Verdict: accumulator.Fatal, Err: err}
 	case status.Code(err) == codes.InvalidArgument:
-		return accumulator.Reply{Verdict: accumulator.Refused, Err: fmt.Errorf("the service said %q", status.Convert(err).Message())}
+		return accumulator.Reply{Verdict: accumulator.Refused, Err: refusal(err)}
+	case p.tooEarly(request.Topic, err):
+	case status.Code(err) == codes.NotFound:
+		return accumulator.Reply{Verdict: accumulator.NoSuchTopic, Err: errs.Explain(err, request.Topic, p.config.Connection)}
 	case !errs.Retryable(err):
 		return accumulator.Reply{Verdict: accumulator.Fatal, Err: errs.Explain(err, request.Topic, p.config.Connection)}
 	}
-	if deadline, _ := ctx.Deadline(); silent && !time.Now().Before(deadline) {
+	if silent && timedOut {
 		p.conn.Redial()
 	}
 	return accumulator.Reply{Verdict: accumulator.Retry, Err: err}
+}
+
+// refusal words an InvalidArgument. For a schema the status says only that
+// validation failed, and the cause is in its details.
+func refusal(err error) error {
+	s := status.Convert(err)
+	text := fmt.Sprintf("the service said %q", s.Message())
+	for _, detail := range s.Details() {
+		info, ok := detail.(*errdetails.ErrorInfo)
+		if !ok {
+			continue
+		}
+		if info.Reason != "" {
+			text += fmt.Sprintf(", reason %.100q", info.Reason)
+		}
+		for _, key := range []string{"message", "revisionInfo"} {
+			if cause := info.Metadata[key]; cause != "" && cause != s.Message() {
+				text += fmt.Sprintf(": %.2000q", cause)
+			}
+		}
+	}
+	return errors.New(text)
 }
 
 func (p *Publisher) publish(ctx context.Context, request accumulator.Request) ([]string, error) {
@@ -174,12 +228,12 @@ func (p *Publisher) create(ctx context.Context, topic string) error {
 }
 
 func (p *Publisher) expired(topic string, cause error) error {
-	if !p.health.everAnswered() {
+	if !p.watchdog.everAnswered() {
 		return errs.NeverAnswered(cause, topic, p.config.Connection)
 	}
 	if cause == nil {
 		cause = errors.New("no answer in time")
 	}
-	return fmt.Errorf("topic %s at %s did not take a message within %v (%q): check the network and the service, or raise sink.DeliveryTimeout (--delivery-timeout)",
-		topic, errs.Address(p.config.Connection), p.config.DeliveryTimeout, status.Convert(cause).Message())
+	return fmt.Errorf("topic %s at %s did not take a message within %v (%q): check the network and the service, or raise %s",
+		topic, errs.Address(p.config.Connection), p.config.DeliveryTimeout, status.Convert(cause).Message(), errs.Setting("sink.DeliveryTimeout", "--delivery-timeout"))
 }

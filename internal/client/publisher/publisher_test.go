@@ -24,7 +24,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/accumulator"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
-	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/client/health"
 	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 )
 
@@ -46,7 +46,7 @@ func inFakeTime(t *testing.T, test func(*testing.T, *fixture)) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	synctest.Test(t, func(t *testing.T) {
-		defer metrics.BeginRun()()
+		defer health.BeginRun()()
 		f := &fixture{Broker: broker.New(), t: t}
 		f.config = Config{Topic: topic, Connection: connector.Connection{Emulator: fmt.Sprint("127.0.0.1:", endpoints.Add(1))}}
 		t.Cleanup(f.Close)
@@ -141,7 +141,7 @@ func TestAnOutageShowsWithinSecondsAndABlipDoesNot(t *testing.T) {
 		expectOutages := func(want int) {
 			t.Helper()
 			time.Sleep(4 * time.Second)
-			if got := metrics.Outages(); len(got) != want {
+			if got := health.Outages(); len(got) != want {
 				t.Errorf("outages: %v", got)
 			}
 		}

@@ -2,7 +2,6 @@ package subscriber
 
 import (
 	"context"
-	"log/slog"
 	"strings"
 	"sync"
 	"time"
@@ -14,7 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/beampubsub/beampubsub/internal/client/errs"
-	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/client/health"
+	"github.com/beampubsub/beampubsub/internal/logs"
 )
 
 const (
@@ -58,6 +58,7 @@ type caller struct {
 	s           *Subscriber
 	turns       [extend + 1]chan struct{}
 	rejectedLog sync.Once
+	uplink      uplink
 
 	mu sync.Mutex
 	// settling is the acks and nacks under way, and settled is closed when
@@ -65,8 +66,12 @@ type caller struct {
 	settling    load
 	settled     chan struct{}
 	lastInOrder chan struct{}
+	everSettled bool
+
+	// outageMu is apart from mu, which the leases need, because a link logs.
+	outageMu sync.Mutex
 	// outage is open while some calls are being retried.
-	outage   *metrics.Link
+	outage   *health.Link
 	retrying int
 }
 
@@ -90,8 +95,13 @@ func (c *caller) send(all call) {
 		part := all
 		part.ackIDs, part.wire = all.ackIDs[:n:n], all.wire*n/len(all.ackIDs)
 		all.ackIDs, all.wire = all.ackIDs[n:], all.wire-part.wire
+		c.uplink.idBytes.Add(int64(size))
+		complete := func() {
+			defer c.uplink.idBytes.Add(-int64(size))
+			c.complete(part)
+		}
 		if part.verb == extend {
-			go c.complete(part)
+			go complete()
 			continue
 		}
 		weight := load{messages: n, wire: part.wire}
@@ -102,7 +112,7 @@ func (c *caller) send(all call) {
 			if previous != nil {
 				<-previous
 			}
-			c.complete(part)
+			complete()
 		}()
 	}
 }
@@ -115,6 +125,7 @@ func (c *caller) begin(weight load, inOrder bool) (previous, done chan struct{})
 		c.settled = make(chan struct{})
 	}
 	c.settling.add(weight)
+	c.everSettled = true
 	if done = make(chan struct{}); inOrder {
 		previous, c.lastInOrder = c.lastInOrder, done
 	}
@@ -129,6 +140,13 @@ func (c *caller) finish(weight load) {
 	}
 }
 
+// hasSettled reports whether any ack or nack was ever begun.
+func (c *caller) hasSettled() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.everSettled
+}
+
 // pending returns the acks and nacks under way, and a channel that is closed
 // once there are none.
 func (c *caller) pending() (load, <-chan struct{}) {
@@ -141,15 +159,18 @@ func (c *caller) pending() (load, <-chan struct{}) {
 func (c *caller) complete(req call) {
 	patience := ackPatience
 	if req.verb == extend {
-		patience = req.extension // By then the next extension has been sent.
+		patience = req.extension + c.uplink.queue() // By then the next extension has been sent.
+		defer time.AfterFunc(slowExtension, c.uplink.noteSlowExtension).Stop()
 	}
 	ctx, cancel := context.WithTimeout(c.s.life, patience)
 	defer cancel()
 	backoff := gax.Backoff{Initial: 100 * time.Millisecond, Max: 2 * time.Second}
+	sent := time.Now()
 	for retrying := false; ; retrying = true {
 		err := c.attempt(ctx, req)
 		again, rejected := sortOut(req.ackIDs, err)
 		c.count(req, len(req.ackIDs)-len(again)-rejected, rejected)
+		c.endSpans(req, again, sent, err)
 		if rejected > 0 {
 			c.reject(req.verb, err)
 		}
@@ -161,6 +182,7 @@ func (c *caller) complete(req call) {
 		}
 		if !pause(ctx, backoff.Pause()) {
 			c.count(req, 0, len(again))
+			c.endSpans(req, nil, sent, err)
 			return
 		}
 	}
@@ -173,7 +195,7 @@ func (c *caller) attempt(ctx context.Context, req call) (err error) {
 	case <-ctx.Done():
 		return status.FromContextError(ctx.Err()).Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout+c.uplink.queue())
 	defer cancel()
 	subscription := c.s.config.Subscription
 	if req.verb == ack {
@@ -185,6 +207,9 @@ func (c *caller) attempt(ctx context.Context, req call) (err error) {
 	}
 	if status.Code(err) == codes.DeadlineExceeded && c.s.life.Err() == nil && c.s.unwatched() {
 		c.s.conn.Redial()
+	}
+	if c.s.notYetKnown(err) {
+		return status.Error(codes.Unavailable, "the subscription has just been created")
 	}
 	return err
 }
@@ -224,8 +249,8 @@ func perIDResults(err error) map[string]string {
 	return results
 }
 
-// mayPass adds to the retryable codes the one that a token gives when it cannot
-// be refreshed during an outage.
+// mayPass adds Unauthenticated to the retryable codes. It also means that no token
+// could be fetched, as in an outage or in a new pod's first seconds.
 func mayPass(err error) bool {
 	return errs.Retryable(err) || status.Code(err) == codes.Unauthenticated
 }
@@ -253,7 +278,7 @@ func (c *caller) reject(v verb, err error) {
 		c.s.fail(errs.Explain(err, c.s.config.Subscription, c.s.config.Connection))
 	case v == ack:
 		c.rejectedLog.Do(func() {
-			slog.Warn("the service refused acks, as it does after a lease has run out; those messages will come again",
+			logs.Warn("the service refused acks, as it does after a lease has run out; those messages may come again",
 				"subscription", c.s.config.Subscription, "error", status.Convert(err).Message())
 		})
 	}
@@ -263,13 +288,13 @@ func (c *caller) reject(v verb, err error) {
 // a while. The result must be called when the call has ended.
 func (c *caller) retry(v verb, cause error) (ended func()) {
 	what := [...]string{ack: "acknowledging", nack: "handing back", extend: "extending leases"}[v]
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.outageMu.Lock()
+	defer c.outageMu.Unlock()
 	c.retrying++
 	over := false
 	timer := time.AfterFunc(time.Second, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
+		c.outageMu.Lock()
+		defer c.outageMu.Unlock()
 		if !over && c.outage == nil {
 			c.outage = c.s.newLink()
 			c.outage.Down(status.Errorf(status.Code(cause), "%s: %s", what, status.Convert(cause).Message()))
@@ -277,8 +302,8 @@ func (c *caller) retry(v verb, cause error) (ended func()) {
 	})
 	return func() {
 		timer.Stop()
-		c.mu.Lock()
-		defer c.mu.Unlock()
+		c.outageMu.Lock()
+		defer c.outageMu.Unlock()
 		over = true
 		if c.retrying--; c.retrying == 0 && c.outage != nil {
 			if c.s.life.Err() == nil {

@@ -2,11 +2,11 @@ package subscriber
 
 import (
 	"context"
-	"log/slog"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/residue"
 	"github.com/beampubsub/beampubsub/shutdown"
 )
@@ -50,7 +50,8 @@ func (s *Subscriber) Close(ctx context.Context) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.reported {
+	// A subscriber that never had a message, as with a wrong name, has left nothing behind.
+	if s.reported || !s.calls.hasSettled() {
 		return nil
 	}
 	return s.failure
@@ -103,7 +104,8 @@ func (s *Subscriber) park() {
 	p := s.pull
 	s.endPull()
 	s.metrics.Parks.Inc()
-	slog.Warn("the runner has not read the subscription for a long time, so its buffered messages are handed back",
+	// The caller holds the lock that the leases need.
+	go logs.Warn("the runner has not read the subscription for a long time, so its buffered messages are handed back",
 		"subscription", s.config.Subscription, "unreadFor", s.config.ParkAfter)
 	closer := residue.Subscriber.Watch(s.config.Subscription, &shutdown.Closer{
 		Name: "the parked subscriber of " + s.config.Subscription,

@@ -18,7 +18,7 @@ import (
 // response is a StreamingPullResponse, decoded straight into messages.
 type response struct {
 	messages      []connector.Message
-	ackIDs        []string
+	deliveries    []delivery
 	bytes, wire   int
 	properties    properties
 	hasProperties bool
@@ -30,7 +30,9 @@ type properties struct{ exactlyOnce, ordered bool }
 // conversion (see BenchmarkDecode). Nothing that it returns points into gRPC's
 // buffers or shares memory between messages, so a DoFn may keep or change any
 // of it. Only the ack IDs of a response share one allocation.
-type codec struct{}
+type codec struct {
+	subscription string // for every message
+}
 
 func (codec) Name() string { return proto.Name }
 
@@ -38,84 +40,55 @@ func (codec) Marshal(v any) (mem.BufferSlice, error) {
 	return encoding.GetCodecV2(proto.Name).Marshal(v)
 }
 
-// scratch is not gRPC's pool, which clears every buffer that it hands out.
-var scratch = sync.Pool{New: func() any { return new([]byte) }}
-
-func (codec) Unmarshal(data mem.BufferSlice, v any) error {
-	buffer := scratch.Get().(*[]byte)
-	defer scratch.Put(buffer)
-	*buffer = slices.Grow((*buffer)[:0], data.Len())[:data.Len()]
-	data.CopyTo(*buffer)
-	return v.(*response).decode(*buffer)
+func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
+	d := decoders.Get().(*decoder)
+	defer decoders.Put(d)
+	d.subscription = c.subscription
+	return d.response(v.(*response), data)
 }
 
 var errMalformed = errors.New("malformed StreamingPullResponse")
 
-// fields walks the fields of one protobuf message. Field numbers are those of
-// google/pubsub/v1/pubsub.proto.
-type fields struct {
-	rest      []byte
-	malformed *bool
-
-	// The current field, which has bytes or a varint as its tag says.
-	tag    uint64
-	bytes  []byte
-	varint uint64
+// decoder holds what is reused from one message to the next. The field numbers
+// below are those of google/pubsub/v1/pubsub.proto.
+type decoder struct {
+	subscription string
+	top          framedFields
+	ackIDs       strings.Builder
+	// text is a message's attributes, each key before its value, and ends says where each ends.
+	text []byte
+	ends []int
 }
 
-const (
-	bytesField  = uint64(protowire.BytesType)
-	varintField = uint64(protowire.VarintType)
-)
+var decoders = sync.Pool{New: func() any { return new(decoder) }}
 
-func (f *fields) next() bool {
-	if len(f.rest) == 0 {
-		return false
-	}
-	number, kind, n := protowire.ConsumeTag(f.rest)
-	size := -1
-	if n > 0 {
-		switch value := f.rest[n:]; kind {
-		case protowire.BytesType:
-			f.bytes, size = protowire.ConsumeBytes(value)
-		case protowire.VarintType:
-			f.varint, size = protowire.ConsumeVarint(value)
-		default:
-			size = protowire.ConsumeFieldValue(number, kind, value)
-		}
-	}
-	if size < 0 {
-		*f.malformed = true
-		return false
-	}
-	f.tag, f.rest = protowire.EncodeTag(number, kind), f.rest[n+size:]
-	return true
-}
-
-// inner walks the message that the current field holds.
-func (f *fields) inner() fields { return fields{rest: f.bytes, malformed: f.malformed} }
-
-func (r *response) decode(b []byte) error {
-	var malformed bool
-	count := 0
-	for f := (fields{rest: b, malformed: &malformed}); f.next(); {
+func (d *decoder) response(r *response, frames mem.BufferSlice) error {
+	f := &d.top
+	defer f.begin(nil)
+	count, ackIDBytes := 0, 0
+	for f.begin(frames); f.next(); {
 		if f.tag == 1<<3|bytesField {
 			count++
+			if first := f.peek(min(f.size, maxHeader)); len(first) > 0 && uint64(first[0]) == 1<<3|bytesField {
+				length, _ := protowire.ConsumeVarint(first[1:])
+				ackIDBytes += int(min(length, uint64(f.size)))
+			}
 		}
 	}
-	*r = response{messages: make([]connector.Message, 0, count), ackIDs: make([]string, 0, count)}
-	var d decoder
-	for f := (fields{rest: b, malformed: &malformed}); f.next(); {
+	*r = response{messages: make([]connector.Message, count), deliveries: make([]delivery, 0, count)}
+	defer d.ackIDs.Reset()
+	d.ackIDs.Grow(ackIDBytes) // They may be held for long, so none of it is to be spare.
+	for f.begin(frames); !f.malformed && f.next(); {
 		switch f.tag {
 		case 1<<3 | bytesField:
-			r.wire += len(f.bytes)
-			d.received(r, f.inner(), count-len(r.messages))
+			r.wire += f.size
+			d.received(r, f.inner())
 		case 4<<3 | bytesField:
 			r.hasProperties = true
 			r.properties.decode(f.inner())
 		}
 	}
-	if malformed {
+	if f.malformed {
 		return errMalformed
 	}
 	return nil
@@ -132,100 +105,96 @@ func (p *properties) decode(f fields) {
 	}
 }
 
-// decoder holds what is reused from one message of a response to the next.
-type decoder struct {
-	ackIDs strings.Builder
-	// texts are a message's ID and ordering key, then its attributes' keys and values.
-	texts          [][]byte
-	data           []byte
-	seconds, nanos int64
-	timed          bool
+// parts are the pieces of one message, which still point into the frames.
+type parts struct {
+	ackID, id, orderingKey, data []byte
+	seconds, nanos               int64
+	timed                        bool
 }
 
-// received decodes a ReceivedMessage, of which the response has remaining left.
-func (d *decoder) received(r *response, f fields, remaining int) {
-	d.texts, d.data, d.seconds, d.nanos, d.timed = append(d.texts[:0], nil, nil), nil, 0, 0, false
-	var ackID []byte
-	var m connector.Message
+// received decodes a ReceivedMessage.
+func (d *decoder) received(r *response, f fields) {
+	d.text, d.ends = d.text[:0], d.ends[:0]
+	m := &r.messages[len(r.deliveries)]
+	var p parts
 	for f.next() {
 		switch f.tag {
 		case 1<<3 | bytesField:
-			ackID = f.bytes
+			p.ackID = f.bytes()
 		case 2<<3 | bytesField:
-			d.message(f.inner())
+			p = d.message(p, f.inner())
 		case 3<<3 | varintField:
 			m.DeliveryAttempt = int(int32(f.varint))
 		}
 	}
-	if d.ackIDs.Cap() == 0 {
-		d.ackIDs.Grow(min(len(ackID), 256) * remaining)
-	}
-	d.ackIDs.Write(ackID)
-	r.ackIDs = append(r.ackIDs, d.ackIDs.String()[d.ackIDs.Len()-len(ackID):])
-	r.bytes += d.fill(&m)
-	r.messages = append(r.messages, m)
+	r.bytes += len(d.text) + len(p.orderingKey) + len(p.data)
+	d.fill(m, &p)
+	d.ackIDs.Write(p.ackID)
+	r.deliveries = append(r.deliveries, delivery{d.ackIDs.String()[d.ackIDs.Len()-len(p.ackID):], identify(m.ID, m.PublishTime)})
 }
 
 // message decodes a PubsubMessage.
-func (d *decoder) message(f fields) {
+func (d *decoder) message(p parts, f fields) parts {
 	for f.next() {
 		switch f.tag {
 		case 1<<3 | bytesField:
-			d.data = f.bytes
+			p.data = f.bytes()
 		case 2<<3 | bytesField:
-			var key, value []byte
-			for entry := f.inner(); entry.next(); {
-				switch entry.tag {
-				case 1<<3 | bytesField:
-					key = entry.bytes
-				case 2<<3 | bytesField:
-					value = entry.bytes
-				}
-			}
-			d.texts = append(d.texts, key, value)
+			d.attribute(f.inner())
 		case 3<<3 | bytesField:
-			d.texts[0] = f.bytes
+			p.id = f.bytes()
 		case 4<<3 | bytesField:
-			d.timed = true
+			p.timed = true
 			for stamp := f.inner(); stamp.next(); {
 				switch stamp.tag {
 				case 1<<3 | varintField:
-					d.seconds = int64(stamp.varint)
+					p.seconds = int64(stamp.varint)
 				case 2<<3 | varintField:
-					d.nanos = int64(int32(stamp.varint))
+					p.nanos = int64(int32(stamp.varint))
 				}
 			}
 		case 5<<3 | bytesField:
-			d.texts[1] = f.bytes
+			p.orderingKey = f.bytes()
 		}
 	}
+	return p
 }
 
-// fill copies the decoded message into m, all its text in one allocation, and
-// returns the size of its payload.
-func (d *decoder) fill(m *connector.Message) (size int) {
-	for _, text := range d.texts {
-		size += len(text)
-	}
-	var all strings.Builder
-	all.Grow(size)
-	own := func(text []byte) string {
-		all.Write(text)
-		return all.String()[all.Len()-len(text):]
-	}
-	m.ID, m.OrderingKey = own(d.texts[0]), own(d.texts[1])
-	if attributes := d.texts[2:]; len(attributes) > 0 {
-		m.Attributes = make(map[string]string, len(attributes)/2)
-		for i := 0; i < len(attributes); i += 2 {
-			key := own(attributes[i])
-			m.Attributes[key] = own(attributes[i+1])
+func (d *decoder) attribute(f fields) {
+	var key, value []byte
+	for f.next() {
+		switch f.tag {
+		case 1<<3 | bytesField:
+			key = f.bytes()
+		case 2<<3 | bytesField:
+			value = f.bytes()
 		}
 	}
-	if len(d.data) > 0 {
-		m.Data = slices.Clone(d.data)
+	d.text = append(d.text, key...)
+	d.text = append(d.text, value...)
+	d.ends = append(d.ends, len(d.text)-len(value), len(d.text))
+}
+
+// fill copies the decoded message into m, all its text in one allocation.
+func (d *decoder) fill(m *connector.Message, p *parts) {
+	d.text = append(d.text, p.id...)
+	d.text = append(d.text, p.orderingKey...)
+	text, start := string(d.text), 0
+	if len(d.ends) > 0 {
+		m.Attributes = make(map[string]string, len(d.ends)/2)
+		for i := 0; i < len(d.ends); i += 2 {
+			m.Attributes[text[start:d.ends[i]]] = text[d.ends[i]:d.ends[i+1]]
+			start = d.ends[i+1]
+		}
 	}
-	if d.timed {
-		m.PublishTime = time.Unix(d.seconds, d.nanos).UTC()
+	m.ID, m.Subscription = text[start:][:len(p.id)], d.subscription
+	if len(p.orderingKey) > 0 {
+		m.OrderingKey = text[start+len(p.id):]
 	}
-	return size - len(m.ID) + len(m.Data)
+	if len(p.data) > 0 {
+		m.Data = slices.Clone(p.data)
+	}
+	if p.timed {
+		m.PublishTime = time.Unix(p.seconds, p.nanos).UTC()
+	}
 }

@@ -2,6 +2,7 @@ package subscriber
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -40,55 +42,65 @@ func decodeGenerated(wire []byte) (r response, err error) {
 	}
 	p := generated.GetSubscriptionProperties()
 	r.hasProperties, r.properties = p != nil, properties{p.GetExactlyOnceDeliveryEnabled(), p.GetMessageOrderingEnabled()}
-	r.messages, r.ackIDs = make([]connector.Message, len(generated.ReceivedMessages)), make([]string, len(generated.ReceivedMessages))
+	r.messages, r.deliveries = make([]connector.Message, len(generated.ReceivedMessages)), make([]delivery, len(generated.ReceivedMessages))
 	for i, received := range generated.ReceivedMessages {
 		m := received.GetMessage()
-		r.ackIDs[i] = received.AckId
 		r.messages[i] = connector.Message{Data: m.GetData(), Attributes: m.GetAttributes(), OrderingKey: m.GetOrderingKey(), ID: m.GetMessageId(), DeliveryAttempt: int(received.DeliveryAttempt)}
 		if m.GetPublishTime() != nil {
 			r.messages[i].PublishTime = m.GetPublishTime().AsTime()
 		}
+		r.deliveries[i] = delivery{received.AckId, identify(m.GetMessageId(), r.messages[i].PublishTime)}
 	}
 	return r, nil
 }
 
+func inFrames(wire []byte, size int) (frames mem.BufferSlice) {
+	for frame := range slices.Chunk(wire, size) {
+		frames = append(frames, mem.SliceBuffer(frame))
+	}
+	return frames
+}
+
 func FuzzDecode(f *testing.F) {
-	f.Add([]byte{})
-	f.Add(sampleResponse(f, 2))
-	f.Add(sampleResponse(f, 2)[:300])
-	f.Fuzz(func(t *testing.T, wire []byte) {
+	f.Add([]byte{}, uint16(0))
+	for _, frameSize := range []uint16{0, 6, 500, frameBytes} {
+		f.Add(sampleResponse(f, 3), frameSize)
+		f.Add(sampleResponse(f, 2)[:300], frameSize)
+		f.Add(append([]byte{15 << 3, 1}, sampleResponse(f, 1)...), frameSize) // A field that is unknown today.
+	}
+	f.Fuzz(func(t *testing.T, wire []byte, frameSize uint16) {
 		var got response
 		buffer := bytes.Clone(wire)
-		err := got.decode(buffer)
+		err := codec{}.Unmarshal(inFrames(buffer, int(frameSize)+1), &got)
 		clear(buffer) // It goes back to a pool.
 		want, refused := decodeGenerated(wire)
 		if refused != nil {
 			return // We may accept more, such as text that is not UTF-8.
 		}
-		if diff := cmp.Diff(want, got, cmp.AllowUnexported(got, properties{}), cmpopts.IgnoreFields(got, "bytes", "wire"), cmpopts.EquateEmpty()); err != nil || diff != "" {
+		if diff := cmp.Diff(want, got, cmp.AllowUnexported(got, properties{}, delivery{}, identity{}), cmpopts.IgnoreFields(got, "bytes", "wire"), cmpopts.EquateEmpty()); err != nil || diff != "" {
 			t.Errorf("error %v, and difference %s", err, diff)
 		}
 	})
 }
 
 func TestACutResponseIsRefused(t *testing.T) {
-	if err := new(response).decode(sampleResponse(t, 2)[:300]); err == nil {
+	if err := (codec{}).Unmarshal(inFrames(sampleResponse(t, 2)[:300], 100), new(response)); err == nil {
 		t.Error("no error")
 	}
 }
 
 func BenchmarkDecode(b *testing.B) {
-	wire := sampleResponse(b, 1000)
+	frames := inFrames(sampleResponse(b, 1000), frameBytes)
 	b.Run("own", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
-			_ = new(response).decode(wire)
+			_ = codec{}.Unmarshal(frames, new(response))
 		}
 	})
 	b.Run("generated", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
-			_, _ = decodeGenerated(wire)
+			_, _ = decodeGenerated(frames.Materialize())
 		}
 	})
 }

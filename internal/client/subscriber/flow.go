@@ -1,6 +1,9 @@
 package subscriber
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // load is an amount of messages. bytes counts their payloads, which is no more
 // than the service counts, and wire their encodings, which is no less.
@@ -10,21 +13,54 @@ func (l *load) add(o load) { *l = load{l.messages + o.messages, l.bytes + o.byte
 func (l *load) sub(o load) { *l = load{l.messages - o.messages, l.bytes - o.bytes, l.wire - o.wire} }
 
 // The service limits what is unsettled on each stream, and every new stream
-// starts afresh. Two rules follow from that:
+// starts afresh. Three rules follow from that:
 //
 //   - A slot opens a stream only when it has nothing active, so that a
 //     reconnect never brings more than the slot will read.
 //   - A stream that is half filled with held messages is replaced, so that any
 //     number of them can be held without stalling it.
+//   - The service may set a lower limit than was asked for, and does not say so.
+//     A stream that goes quiet with any held messages is therefore replaced too,
+//     and only one that holds nothing can show that the subscription is empty.
 
 // release gives back the room of messages that are settled or held.
 func (sl *slot) release(l load) {
 	sl.active.sub(l)
 	signal(sl.room)
-	if st := sl.stream; st != nil && sl.active.messages == 0 && sl.halfFilledBy(st.held) {
+	if sl.leaving {
+		sl.pull.offerRoom()
+	}
+	sl.replaceFilled()
+}
+
+// leastServiceLimit is the fewest messages at which a stall is expected to repeat.
+// A trickle of messages stalls at small numbers all the time.
+const leastServiceLimit = 10
+
+// replaceFilled does not wait for a stream to go quiet where the last one did.
+func (sl *slot) replaceFilled() {
+	st := sl.stream
+	if st == nil || sl.active.messages > 0 {
+		return
+	}
+	if st.held.messages > sl.stalledAt {
+		sl.stalledAt = 0
+	}
+	if sl.halfFilledBy(st.held) || sl.stalledAt >= leastServiceLimit && st.held.messages == sl.stalledAt {
 		st.retire()
 	}
 }
+
+// replaceStalled is for a stream that has gone quiet with held messages. On an
+// ordered subscription those hold back their keys on any stream, so it is kept.
+func (sl *slot) replaceStalled() {
+	if st := sl.stream; st != nil && sl.active.messages == 0 && !sl.s.properties.ordered {
+		sl.stalledAt = st.held.messages
+		st.retire()
+	}
+}
+
+func (sl *slot) isActive() bool { return sl.active.messages > 0 }
 
 func (sl *slot) halfFilledBy(l load) bool {
 	return 2*l.messages >= sl.allowance.messages || 2*l.wire >= sl.allowance.bytes
@@ -38,6 +74,33 @@ func (sl *slot) overfull() bool {
 	settling, _ := sl.s.calls.pending()
 	return sl.active.messages > sl.allowance.messages || sl.active.bytes > sl.allowance.bytes ||
 		settling.messages > 4*max(sl.s.config.MaxMessages, DefaultMaxMessages)
+}
+
+// readAhead is how many bytes of payload may wait for the reader before streams
+// slow down. What is decoded sooner adds to the heap, and leaves the CPU's cache.
+const readAhead = 2 << 20
+
+// slowDown pauses a stream that is far ahead of the reader, until the reader has
+// caught up. It never makes the stream slower than the service's own limit,
+// since the leases of messages that are still unread cannot be extended.
+func (st *stream) slowDown(justRead int) {
+	s := st.slot.s
+	if s.buffered <= readAhead {
+		return
+	}
+	timer := time.NewTimer(time.Duration(justRead) * time.Second / serviceRate)
+	defer timer.Stop()
+	if s.caughtUp == nil {
+		s.caughtUp = make(chan struct{})
+	}
+	caughtUp := s.caughtUp
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	select {
+	case <-caughtUp:
+	case <-timer.C:
+	case <-st.slot.pull.stopping.Done():
+	}
 }
 
 // awaitRoom blocks until ready is true or the slot is told to end. The
@@ -72,17 +135,15 @@ func (s *Subscriber) Starved() bool {
 // hindered reports whether anything of ours can be keeping messages back.
 func (s *Subscriber) hindered() bool {
 	settling, _ := s.calls.pending()
-	if len(s.buffer) > 0 || s.properties.ordered && len(s.leases)+settling.messages > 0 {
+	if len(s.buffer) > 0 || slices.ContainsFunc(s.pull.leaving, (*slot).isActive) || s.properties.ordered && len(s.leases)+settling.messages > 0 {
 		return true
 	}
 	for _, sl := range s.pull.slots {
 		unsettled := settling
 		if sl.stream != nil {
 			unsettled.add(sl.stream.unsettled)
-		} else if sl.active.messages > 0 {
-			return true
 		}
-		if sl.halfFilledBy(unsettled) {
+		if sl.isActive() || unsettled.messages > 0 && sl.halfFilledBy(unsettled) {
 			return true
 		}
 	}

@@ -1,9 +1,12 @@
 package subscriber
 
 import (
-	"log/slog"
-	"slices"
+	"cmp"
 	"time"
+
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
 // The service's bounds on a lease.
@@ -28,29 +31,31 @@ const (
 // Its fields are guarded by its subscriber's lock. It is live while it is in
 // the subscriber's table.
 type Lease struct {
-	ackIDs []string
+	deliveries []delivery
 	// bytes is at most, and wire at least, what the service counts.
 	bytes, wire int
 	stream      *stream
 	received    time.Time
 	extendAt    time.Time
 	held        bool
+	// watched says that later copies of its messages are recognised.
+	watched bool
 }
 
 // Size returns the number and the payload bytes of a live lease's messages.
 func (s *Subscriber) Size(l *Lease) (messages, bytes int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(l.ackIDs), l.bytes
+	return len(l.deliveries), l.bytes
 }
 
-func (l *Lease) load() load { return load{len(l.ackIDs), l.bytes, l.wire} }
+func (l *Lease) load() load { return load{len(l.deliveries), l.bytes, l.wire} }
 
 // Ack acknowledges leases. It does not block: the calls are made, and retried,
 // in the background, and Close waits for them.
 func (s *Subscriber) Ack(leases ...*Lease) { s.end(ack, leases) }
 
-// Nack hands leases back to the service, in the same way.
+// Nack hands leases back to the service in the same way, and goes on pulling.
 func (s *Subscriber) Nack(leases ...*Lease) { s.end(nack, leases) }
 
 // Forget stops keeping leases that another process has been given to ack.
@@ -61,14 +66,15 @@ func (s *Subscriber) AckIDs(ackIDs []string) {
 	s.calls.send(call{verb: ack, ackIDs: ackIDs})
 }
 
-// IDsOf returns the ack IDs of the leases that are live.
+// IDsOf returns the ack IDs of the leases that are live. A copy that comes later
+// is not among them: after Forget it is left to expire, and is then read again.
 func (s *Subscriber) IDsOf(leases ...*Lease) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var ackIDs []string
 	for _, l := range leases {
 		if _, leased := s.leases[l]; leased {
-			ackIDs = append(ackIDs, l.ackIDs...)
+			ackIDs = s.appendAckIDs(ackIDs, l)
 		}
 	}
 	return ackIDs
@@ -83,29 +89,39 @@ func (s *Subscriber) end(v verb, leases []*Lease) {
 // settle ends leases and sends the calls that say so.
 func (s *Subscriber) settle(v verb, leases ...*Lease) {
 	c := call{verb: v, inOrder: s.properties.ordered}
-	var ackIDs [][]string
+	messages := 0
+	for _, l := range leases {
+		if l != nil {
+			messages += len(l.deliveries)
+		}
+	}
+	c.ackIDs = make([]string, 0, messages)
 	for _, l := range leases {
 		if _, leased := s.leases[l]; !leased {
 			continue
 		}
 		delete(s.leases, l)
-		s.metrics.HeldMessages.Sub(float64(len(l.ackIDs)))
+		s.metrics.HeldMessages.Sub(float64(len(l.deliveries)))
 		l.stream.unsettled.sub(l.load())
 		if l.held {
 			l.stream.held.sub(l.load())
 		} else {
 			s.deactivate(l)
 		}
-		if ackIDs == nil || l.received.Before(c.received) {
+		if c.received.IsZero() || l.received.Before(c.received) {
 			c.received = l.received
 		}
-		ackIDs, c.wire = append(ackIDs, l.ackIDs), c.wire+l.wire
-		l.ackIDs = nil
+		c.ackIDs, c.wire = s.appendAckIDs(c.ackIDs, l), c.wire+l.wire
+		s.unwatch(l)
+		s.retained.drop(l)
+		l.deliveries = nil
 	}
-	c.ackIDs = slices.Concat(ackIDs...)
 	switch v {
 	case expire:
 		s.metrics.Expired.Add(float64(len(c.ackIDs)))
+		s.spans.LetGo(tracing.Expired, c.ackIDs...)
+	case forget:
+		s.spans.LetGo(tracing.HandedOver, c.ackIDs...)
 	case ack, nack:
 		s.calls.send(c)
 	}
@@ -131,6 +147,7 @@ func (s *Subscriber) Hold(leases ...*Lease) []*Lease {
 		}
 		if !l.held {
 			l.held = true
+			s.copies.watch(l)
 			l.stream.held.add(l.load())
 			s.deactivate(l)
 		}
@@ -140,7 +157,7 @@ func (s *Subscriber) Hold(leases ...*Lease) []*Lease {
 			continue
 		}
 		delete(s.leases, l)
-		first.ackIDs = append(first.ackIDs, l.ackIDs...)
+		first.deliveries = append(first.deliveries, l.deliveries...)
 		first.bytes, first.wire = first.bytes+l.bytes, first.wire+l.wire
 		if l.extendAt.Before(first.extendAt) {
 			first.extendAt = l.extendAt
@@ -157,31 +174,31 @@ func Group[K comparable](s *Subscriber, l *Lease, keys []K) map[K]*Lease {
 	if _, leased := s.leases[l]; !leased || len(keys) == 0 {
 		return nil
 	}
-	ackIDs := map[K][]string{}
+	byKey := map[K][]delivery{}
 	for start, end := 0, 0; start < len(keys); start = end {
 		for end < len(keys) && keys[end] == keys[start] {
 			end++
 		}
-		ackIDs[keys[start]] = append(ackIDs[keys[start]], l.ackIDs[start:end]...)
+		byKey[keys[start]] = append(byKey[keys[start]], l.deliveries[start:end]...)
 	}
 	groups := map[K]*Lease{keys[0]: l}
-	for key, ids := range ackIDs {
+	for key, deliveries := range byKey {
 		if key != keys[0] {
-			groups[key] = s.carve(l, ids)
-			l.ackIDs = l.ackIDs[len(ids):] // Only its length matters to the next carve.
+			groups[key] = s.carve(l, deliveries)
+			l.deliveries = l.deliveries[len(deliveries):] // Only its length matters to the next carve.
 		}
 	}
-	l.ackIDs = ackIDs[keys[0]]
+	l.deliveries = byKey[keys[0]]
 	return groups
 }
 
 // carve returns a new lease on some of l's messages, with their share of its
-// size. The caller takes them out of l.ackIDs.
-func (s *Subscriber) carve(l *Lease, ackIDs []string) *Lease {
+// size. The caller takes them out of l.deliveries.
+func (s *Subscriber) carve(l *Lease, deliveries []delivery) *Lease {
 	part := *l
-	part.ackIDs = ackIDs
-	part.bytes = l.bytes * len(ackIDs) / len(l.ackIDs)
-	part.wire = l.wire * len(ackIDs) / len(l.ackIDs)
+	part.deliveries = deliveries
+	part.bytes = l.bytes * len(deliveries) / len(l.deliveries)
+	part.wire = l.wire * len(deliveries) / len(l.deliveries)
 	l.bytes, l.wire = l.bytes-part.bytes, l.wire-part.wire
 	s.leases[&part] = struct{}{}
 	return &part
@@ -190,29 +207,46 @@ func (s *Subscriber) carve(l *Lease, ackIDs []string) *Lease {
 // keepLeases extends the leases that are due, and lets go of those too old.
 func (s *Subscriber) keepLeases(now time.Time) {
 	var tooOld []*Lease
-	due := map[time.Duration][][]string{}
+	due := map[time.Duration][]string{}
 	for l := range s.leases {
 		age := now.Sub(l.received)
 		switch {
 		case age >= s.config.MaxLease:
 			tooOld = append(tooOld, l)
 		case !now.Before(l.extendAt):
-			extension := s.extensionAt(age)
-			due[extension] = append(due[extension], l.ackIDs)
-			l.extendAt = now.Add(extension - extendEarly - tick)
+			extension, renewIn := s.nextExtension(now, age)
+			s.copies.watch(l)
+			due[extension] = s.appendAckIDs(due[extension], l)
+			l.extendAt = now.Add(renewIn)
 		}
 	}
 	for extension, ackIDs := range due {
-		s.calls.send(call{verb: extend, ackIDs: slices.Concat(ackIDs...), extension: extension})
+		s.calls.send(call{verb: extend, ackIDs: ackIDs, extension: extension})
 	}
 	if len(tooOld) > 0 {
 		s.settle(expire, tooOld...)
 		if now.Sub(s.expiryLogged) >= s.config.MaxLease {
 			s.expiryLogged = now
-			slog.Warn("messages were held for the longest lease and will be delivered again: find what stalls the pipeline, or raise source.MaxLease",
+			// The caller holds the lock that the leases need.
+			go logs.Warn("messages were held for the longest lease and will be delivered again: find what stalls the pipeline, or raise "+errs.Setting("source.MaxLease", "--max-lease"),
 				"subscription", s.config.Subscription, "maxLease", s.config.MaxLease)
 		}
 	}
+}
+
+// nextExtension returns the extension to send now, and when to send another. On
+// a congested uplink, or after many leases have lapsed, extensions are long, and
+// have half their length to arrive.
+func (s *Subscriber) nextExtension(now time.Time, age time.Duration) (extension, renewIn time.Duration) {
+	extension = s.extensionAt(age)
+	if long := s.copies.overloadExtension(); long > extension {
+		return long, long/2 - tick
+	}
+	if s.calls.uplink.congested(now) {
+		extension = max(extension, min(congestedLease, s.extensionAt(s.config.MaxLease)))
+		return extension, extension/2 - tick
+	}
+	return extension, extension - extendEarly - tick
 }
 
 // extensionAt grows with a lease's age. A long hold so costs few calls, while
@@ -222,12 +256,26 @@ func (s *Subscriber) extensionAt(age time.Duration) time.Duration {
 	if s.properties.exactlyOnce {
 		shortest = shortestExactlyOnceLease
 	}
-	return min(max(shortest, (age/2).Truncate(shortestLease)), longestLease)
+	longest := min(cmp.Or(s.config.LongestExtension, longestLease), longestLease).Truncate(time.Second)
+	return max(shortest, min((age/2).Truncate(shortestLease), longest))
 }
 
-func (s *Subscriber) oldestReceipt() (oldest time.Time) {
+// LongestHidden returns the longest that a message can stay leased after a
+// process with this Config has died. The answer can grow once, when the service
+// first says that the subscription is exactly-once.
+func (s *Subscriber) LongestHidden() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.extensionAt(s.config.MaxLease)
+}
+
+func (s *Subscriber) oldestReceipt() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.oldestLease()
+}
+
+func (s *Subscriber) oldestLease() (oldest time.Time) {
 	for l := range s.leases {
 		if oldest.IsZero() || l.received.Before(oldest) {
 			oldest = l.received

@@ -156,6 +156,7 @@ func TestCloseGivesUpWithItsContext(t *testing.T) {
 func TestCloseReturnsAFailureOnlyIfNoReadHas(t *testing.T) {
 	for _, read := range []bool{false, true} {
 		withRig(t, Config{}, nil, func(r *rig) {
+			r.publish(1)
 			r.takeAll()
 			r.must(r.broker.DeleteSubscription(r.name))
 			r.pass(time.Second)
@@ -195,4 +196,28 @@ func TestAParkThatOverrunsIsCounted(t *testing.T) {
 		incidents := residue.Incidents()
 		r.want(len(incidents) == 1 && incidents[0].Owner == residue.Subscriber && incidents[0].Kind == residue.ShutdownAbandoned, "one abandoned close")
 	})
+}
+
+func TestADeadProcessHidesMessagesNoLongerThanItSays(t *testing.T) {
+	for name, c := range map[string]struct {
+		longest, want time.Duration
+		exactlyOnce   bool
+	}{
+		"no cap":             {0, 10 * time.Minute, false},
+		"a cap":              {20 * time.Second, 20 * time.Second, false},
+		"below the shortest": {time.Second, 10 * time.Second, false},
+		"exactly-once":       {20 * time.Second, time.Minute, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, Config{LongestExtension: c.longest, ParkAfter: time.Hour}, &pubsubpb.Subscription{EnableExactlyOnceDelivery: c.exactlyOnce}, func(r *rig) {
+				r.publish(3)
+				r.takeAll()
+				r.pass(5 * time.Minute)
+				r.want(r.LongestHidden() == c.want && r.stats().Expired == 0, "the leases kept, and a bound of "+c.want.String())
+				r.Release()
+				r.pass(c.want + tick)
+				r.want(r.stats().Outstanding == 0, "every lease over")
+			})
+		})
+	}
 }

@@ -2,6 +2,7 @@ package subscriber
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -37,6 +38,9 @@ var errSilent = status.Error(codes.Unavailable, "the service has stopped answeri
 func (p *pull) watch(now time.Time) {
 	s := p.s
 	if s.pull == p {
+		if s.config.Streams == 0 && p.stopping.Err() == nil {
+			p.follow(now)
+		}
 		if s.hindered() {
 			s.quietSince = now
 		}
@@ -44,7 +48,7 @@ func (p *pull) watch(now time.Time) {
 			s.failLocked(errs.NeverAnswered(first.cause, s.config.Subscription, s.config.Connection))
 		}
 	}
-	for _, sl := range p.slots {
+	for _, sl := range slices.Concat(p.slots, p.leaving) {
 		signal(sl.room) // Acks that have gone out make room too.
 		if sl.stream != nil {
 			sl.stream.watch(now)
@@ -57,14 +61,20 @@ func (st *stream) watch(now time.Time) {
 	if now.Sub(st.pinged) >= pingAtLeastEvery {
 		st.sendPing(now)
 	}
-	switch unanswered := now.Sub(st.probed); {
+	st.allowForTransit(now)
+	// An answer can be queued behind a large response, whose bytes show life too.
+	still := now.Sub(s.lastArrival)
+	switch unanswered := min(now.Sub(st.probed), still); {
 	case st.gated || st.cause != nil:
 	case !st.retired.IsZero():
-		if now.Sub(st.retired) >= halfCloseWithin && now.Sub(st.heard) >= halfCloseWithin {
+		// A stream that is only being replaced may finish a slow response.
+		patient := s.pull == st.slot.pull && still < halfCloseWithin && now.Sub(st.retired) < st.slot.pull.firstLease/2
+		if !patient && now.Sub(st.retired) >= halfCloseWithin && now.Sub(st.heard) >= halfCloseWithin {
 			st.cancel()
 		}
 	case st.probed.IsZero():
-		if now.Sub(st.heard) >= probeAfter {
+		settledEmpty := st.delivered.IsZero() && st.heard.Sub(st.opened) < settleIn && now.Sub(st.opened) >= settleIn
+		if now.Sub(st.heard) >= probeAfter || settledEmpty {
 			st.probe(now)
 		}
 	case unanswered >= redialAfter:
@@ -75,7 +85,9 @@ func (st *stream) watch(now time.Time) {
 		}()
 	case unanswered >= downAfter:
 		s.quietSince = now
-		st.slot.link.Down(errSilent)
+		if unanswered >= st.patience {
+			st.slot.link.Down(errSilent)
+		}
 	}
 }
 
@@ -85,7 +97,7 @@ func (st *stream) sendPing(now time.Time) {
 }
 
 func (st *stream) probe(now time.Time) {
-	st.probed = now
+	st.probed, st.patience = now, downAfter+st.slot.s.calls.uplink.queue()
 	st.sendPing(now)
 	if !st.slot.s.answersPings {
 		go st.probeByCall()
@@ -116,11 +128,20 @@ func (st *stream) probeByCall() {
 // hear records a sign of life.
 func (st *stream) hear(now time.Time) {
 	sl := st.slot
-	if st.probed.Sub(st.opened) >= settleIn {
+	sl.s.noteFreeze(now)
+	if now.Sub(st.heard) >= lapseAfter {
+		sl.s.noteLapse(now)
+	}
+	switch {
+	case st.probed.IsZero() || !st.delivered.Before(st.probed):
+	case st.held.messages > 0:
+		sl.replaceStalled()
+	case st.probed.Sub(st.opened) >= settleIn:
 		sl.confirmed = st.probed
 		signal(sl.s.config.Wake)
+		sl.s.checkTopic(now)
 	}
-	st.heard, st.probed, st.answered = now, time.Time{}, true
+	st.heard, st.probed, st.answered, st.inTransit = now, time.Time{}, true, 0
 	// After a run of failures, one answer does not yet end the outage.
 	if sl.failures <= 1 || now.Sub(st.opened) >= settleIn || !sl.link.EverAnswered() {
 		sl.link.Up()

@@ -10,9 +10,10 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/client/health"
 	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 )
 
@@ -23,6 +24,7 @@ type rig struct {
 	*Subscriber
 	t      *testing.T
 	broker *broker.Broker
+	link   link
 	name   string
 }
 
@@ -42,7 +44,7 @@ func withRig(t *testing.T, config Config, sub *pubsubpb.Subscription, test func(
 		r.must(r.broker.CreateTopic(topic))
 		r.must(r.broker.CreateSubscription(sub))
 		config.Subscription, config.Connection = r.name, connector.Connection{Emulator: fmt.Sprintf("broker%d:1", rigs)}
-		config.DialOptions = append(config.DialOptions, r.broker.DialOption())
+		config.DialOptions = append([]grpc.DialOption{r.link.to(r.broker)}, config.DialOptions...)
 		var err error
 		r.Subscriber, err = Open(config)
 		r.must(err)
@@ -127,5 +129,5 @@ func (r *rig) quiet() time.Duration {
 }
 
 func (r *rig) inOutage() bool {
-	return slices.ContainsFunc(metrics.Outages(), func(o metrics.Outage) bool { return o.Resource == r.name })
+	return slices.ContainsFunc(health.Outages(), func(o health.Outage) bool { return o.Resource == r.name })
 }

@@ -15,14 +15,19 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/client/dial"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
-	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/client/health"
 )
 
 // pull is one spell of reading: from a Take until the subscriber parks or stops.
 type pull struct {
 	s       *Subscriber
-	slots   []*slot
 	started time.Time
+	// leaving are replaced slots that still have a stream or active messages.
+	slots, leaving []*slot
+	running        sync.WaitGroup
+	traffic        traffic
+	// firstLease is the lease with which the service is asked to send messages.
+	firstLease time.Duration
 
 	// stopping ends when the streams are to be half-closed, and alive when they
 	// are to be cut. ended is closed once they are gone and unread is nacked.
@@ -36,9 +41,11 @@ type pull struct {
 type slot struct {
 	s    *Subscriber
 	pull *pull
-	link *metrics.Link
+	link *health.Link
 
+	// allowance is zero until the slot has had room for a stream.
 	allowance load
+	leaving   bool
 	// active is what the slot's streams have delivered, until it is settled or held.
 	active load
 	room   chan struct{}
@@ -50,26 +57,30 @@ type slot struct {
 	cause    error
 	// confirmed is when the last probe that got an answer was sent.
 	confirmed time.Time
+	// stalledAt is how many messages the last stream held when it went quiet.
+	stalledAt int
 }
 
-func (s *Subscriber) newLink() *metrics.Link {
-	return metrics.NewLink(metrics.SourceLink, s.config.Subscription, s.config.Connection)
+func (s *Subscriber) newLink() *health.Link {
+	return health.NewLink(health.SourceLink, s.config.Subscription, s.config.Connection)
 }
 
 func (s *Subscriber) startPull() {
-	p := &pull{s: s, started: time.Now(), ended: make(chan struct{})}
+	p := &pull{s: s, started: time.Now(), firstLease: shortestLease, ended: make(chan struct{})}
 	p.alive, p.cut = context.WithCancel(s.life)
 	p.stopping, p.stop = context.WithCancel(p.alive)
-	streams := min(s.config.Streams, s.config.MaxMessages)
-	for range streams {
-		p.slots = append(p.slots, &slot{
-			s: s, pull: p, link: s.newLink(), room: make(chan struct{}, 1),
-			allowance: load{messages: s.config.MaxMessages / streams, bytes: max(s.config.MaxBytes/streams, 1)},
-		})
-	}
+	p.traffic.since = p.started
+	p.makeSlots(min(max(s.config.Streams, 1), s.config.MaxMessages))
 	previous := s.lastPull
 	s.pull, s.lastPull, s.quietSince = p, p, p.started
 	go p.run(previous)
+}
+
+func (p *pull) makeSlots(n int) {
+	p.slots = make([]*slot, n)
+	for i := range p.slots {
+		p.slots[i] = &slot{s: p.s, pull: p, link: p.s.newLink(), room: make(chan struct{}, 1)}
+	}
 }
 
 func (p *pull) run(previous *pull) {
@@ -80,19 +91,18 @@ func (p *pull) run(previous *pull) {
 		<-previous.ended
 	}
 	if p.create() {
-		var running sync.WaitGroup
 		for _, sl := range p.slots {
-			running.Go(sl.run)
+			p.running.Go(sl.run)
 		}
-		running.Wait()
+		p.running.Wait()
 	}
 	<-p.stopping.Done()
-	for _, sl := range p.slots {
-		sl.link.Close()
-	}
 	p.cut()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for _, sl := range p.slots {
+		sl.link.Close()
+	}
 	// Only now, since an open stream would be sent the same messages again.
 	s.settle(nack, p.unread...)
 	p.unread = nil
@@ -108,7 +118,7 @@ func (s *Subscriber) endPull() {
 	for _, batch := range s.buffer {
 		p.unread = append(p.unread, batch.Lease)
 	}
-	s.pull, s.buffer = nil, nil
+	s.pull, s.buffer, s.buffered = nil, nil, 0
 	p.stop()
 	for _, sl := range p.slots {
 		if sl.stream != nil {
@@ -132,6 +142,11 @@ func (p *pull) create() bool {
 		// An account that may only subscribe is refused even if the subscription exists.
 		case codes.OK, codes.AlreadyExists, codes.PermissionDenied:
 			s.created, s.creationDenied = true, status.Code(err) == codes.PermissionDenied
+			if !s.creationDenied {
+				// One that exists may have just been made, by another reader.
+				health.MarkFresh(s.config.Subscription, s.config.Connection)
+			}
+			p.slots[0].link.Up()
 			return true
 		case codes.NotFound:
 			s.fail(errs.Permanent(fmt.Errorf("cannot create %s: %w", wanted.GetName(), errs.Explain(err, missingTopic(wanted), s.config.Connection))))
@@ -141,7 +156,7 @@ func (p *pull) create() bool {
 			return false
 		}
 		p.slots[0].link.Down(err)
-		if !pause(p.stopping, backoff.Pause()) {
+		if !p.slots[0].pause(&backoff) {
 			return false
 		}
 	}
@@ -174,7 +189,7 @@ func reconnectBackoff() gax.Backoff {
 
 func (sl *slot) run() {
 	s := sl.s
-	for backoff := reconnectBackoff(); ; s.metrics.Reconnects.Inc() {
+	for backoff := reconnectBackoff(); ; {
 		st := sl.next()
 		if st == nil {
 			return
@@ -183,6 +198,11 @@ func (sl *slot) run() {
 
 		s.mu.Lock()
 		sl.stream = nil
+		if sl.leaving {
+			sl.pull.offerRoom()
+			s.mu.Unlock()
+			return
+		}
 		retired, lasted := !st.retired.IsZero(), st.answered && time.Since(st.opened) >= settleIn
 		if st.cause != nil {
 			err, retired, lasted = st.cause, false, false
@@ -205,18 +225,31 @@ func (sl *slot) run() {
 		if failures > 1 {
 			sl.link.Down(err)
 		}
-		if failures > 0 && !pause(sl.pull.stopping, backoff.Pause()) {
+		if failures > 0 && !sl.pause(&backoff) {
 			return
 		}
+		if !retired {
+			s.metrics.Reconnects.Inc()
+		}
 	}
+}
+
+// pause waits before another try, and reports whether there is to be one. It is
+// short until the first answer, so that all of firstAnswerWithin is used.
+func (sl *slot) pause(backoff *gax.Backoff) bool {
+	wait := backoff.Pause()
+	if !sl.link.EverAnswered() {
+		wait = min(wait, 2*tick)
+	}
+	return pause(sl.pull.stopping, wait)
 }
 
 // next returns the slot's next stream, or nil if there is to be none.
 func (sl *slot) next() *stream {
 	sl.s.mu.Lock()
 	defer sl.s.mu.Unlock()
-	sl.awaitRoom(func() bool { return sl.active.messages == 0 })
-	if sl.pull.stopping.Err() != nil || sl.s.failure != nil {
+	sl.awaitRoom(func() bool { return sl.leaving || sl.active.messages == 0 && sl.allow() })
+	if sl.leaving || sl.pull.stopping.Err() != nil || sl.s.failure != nil {
 		return nil
 	}
 	sl.stream = newStream(sl)
@@ -226,7 +259,7 @@ func (sl *slot) next() *stream {
 // survives fails the subscriber unless err is worth another try.
 func (sl *slot) survives(err error) bool {
 	s := sl.s
-	if errors.Is(err, io.EOF) || errs.Retryable(err) || mayPass(err) && sl.link.EverAnswered() {
+	if errors.Is(err, io.EOF) || mayPass(err) || s.notYetKnown(err) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		sl.cause = err
@@ -238,4 +271,10 @@ func (sl *slot) survives(err error) bool {
 	}
 	s.fail(errs.Permanent(explained))
 	return false
+}
+
+// notYetKnown reports whether err comes from a server that has not yet heard of
+// a new subscription.
+func (s *Subscriber) notYetKnown(err error) bool {
+	return status.Code(err) == codes.NotFound && health.IsFresh(s.config.Subscription, s.config.Connection)
 }

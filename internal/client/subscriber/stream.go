@@ -12,9 +12,11 @@ import (
 // stream is one StreamingPull call. It outlives the call as the account of the
 // leases that it brought. Its fields are guarded by the subscriber's lock.
 type stream struct {
-	slot   *slot
-	ctx    context.Context
-	cancel context.CancelFunc
+	slot *slot
+	// allowance is the flow control that the service is asked for.
+	allowance load
+	ctx       context.Context
+	cancel    context.CancelFunc
 	// ping and halfClose are for the goroutine that sends, which may block.
 	ping, halfClose chan struct{}
 
@@ -25,6 +27,12 @@ type stream struct {
 	// heard is the last sign of life, and probed is when the unanswered probe was sent.
 	heard, probed time.Time
 	answered      bool
+	// patience is how long that probe may go unanswered before it is an outage.
+	patience time.Duration
+	// delivered is when messages last came, and inTransit for how long bytes have
+	// moved since a probe with no whole response.
+	delivered time.Time
+	inTransit time.Duration
 	// gated is true while the slot is too full to read.
 	gated bool
 	// cause says why we cut the stream.
@@ -32,7 +40,7 @@ type stream struct {
 }
 
 func newStream(sl *slot) *stream {
-	st := &stream{slot: sl, ping: make(chan struct{}, 1), halfClose: make(chan struct{}), opened: time.Now()}
+	st := &stream{slot: sl, allowance: sl.allowance, ping: make(chan struct{}, 1), halfClose: make(chan struct{}), opened: time.Now()}
 	st.ctx, st.cancel = context.WithCancel(sl.pull.alive)
 	st.heard = st.opened
 	st.probe(st.opened)
@@ -53,7 +61,7 @@ func (st *stream) retire() {
 func (st *stream) receive() error {
 	defer st.cancel()
 	sl, s := st.slot, st.slot.s
-	call, err := s.client.StreamingPull(st.ctx, grpc.ForceCodecV2(codec{}))
+	call, err := s.client.StreamingPull(st.ctx, grpc.ForceCodecV2(codec{s.config.Subscription}))
 	if err != nil {
 		return err
 	}
@@ -63,11 +71,18 @@ func (st *stream) receive() error {
 		if err := call.RecvMsg(&r); err != nil {
 			return err
 		}
+		for i := 0; s.spans != nil && i < len(r.messages); i++ {
+			s.spans.Received(r.deliveries[i].ackID, &r.messages[i])
+		}
 		s.mu.Lock()
 		st.accept(&r)
+		st.slowDown(r.wire)
 		if sl.overfull() {
 			st.gated = true
 			sl.awaitRoom(func() bool { return !sl.overfull() })
+			if time.Since(st.heard) >= lapseAfter {
+				s.noteLapse(time.Now())
+			}
 			st.gated, st.heard, st.probed = false, time.Now(), time.Time{}
 		}
 		s.mu.Unlock()
@@ -76,18 +91,24 @@ func (st *stream) receive() error {
 
 // send leaves errors to receive, which is told the real one.
 func (st *stream) send(call pubsubpb.Subscriber_StreamingPullClient) {
+	asked := st.firstLeaseSeconds()
 	err := call.Send(&pubsubpb.StreamingPullRequest{
 		Subscription:             st.slot.s.config.Subscription,
-		StreamAckDeadlineSeconds: int32(shortestLease / time.Second),
-		MaxOutstandingMessages:   int64(st.slot.allowance.messages),
-		MaxOutstandingBytes:      int64(st.slot.allowance.bytes),
+		StreamAckDeadlineSeconds: asked,
+		MaxOutstandingMessages:   int64(st.allowance.messages),
+		MaxOutstandingBytes:      int64(st.allowance.bytes),
 		ClientId:                 st.clientID(),
 		ProtocolVersion:          1, // Asks that pings be answered.
 	})
 	for err == nil {
 		select {
 		case <-st.ping:
-			err = call.Send(&pubsubpb.StreamingPullRequest{})
+			if seconds := st.firstLeaseSeconds(); seconds != asked {
+				asked, err = seconds, call.Send(&pubsubpb.StreamingPullRequest{StreamAckDeadlineSeconds: seconds})
+			}
+			if err == nil {
+				err = call.Send(&pubsubpb.StreamingPullRequest{})
+			}
 		case <-st.halfClose:
 			_ = call.CloseSend()
 			return
@@ -95,6 +116,12 @@ func (st *stream) send(call pubsubpb.Subscriber_StreamingPullClient) {
 			return
 		}
 	}
+}
+
+func (st *stream) firstLeaseSeconds() int32 {
+	st.slot.s.mu.Lock()
+	defer st.slot.s.mu.Unlock()
+	return int32(st.slot.pull.firstLease / time.Second)
 }
 
 // clientID lets the service carry an ordered subscription's state over to the
@@ -116,27 +143,38 @@ func (st *stream) accept(r *response) {
 	if r.hasProperties {
 		s.properties = r.properties
 	}
+	if len(r.messages) > 0 {
+		st.delivered = now
+	}
 	st.hear(now)
 	if len(r.messages) == 0 {
 		s.answersPings = true
 		return
 	}
-	l := &Lease{ackIDs: r.ackIDs, bytes: r.bytes, wire: r.wire, stream: st, received: now, extendAt: now.Add(receiptDelay)}
+	s.quietSince = now
+	s.metrics.Received.Add(float64(len(r.messages)))
+	sl.pull.traffic.note(r, now)
+	if st.removeCopies(r, now); len(r.messages) == 0 {
+		sl.replaceFilled()
+		return
+	}
+	l := &Lease{deliveries: r.deliveries, bytes: r.bytes, wire: r.wire, stream: st, received: now, extendAt: now.Add(receiptDelay)}
 	if s.properties.exactlyOnce {
 		l.extendAt = now
 	}
 	s.leases[l] = struct{}{}
 	st.unsettled.add(l.load())
 	sl.active.add(l.load())
-	s.quietSince = now
-	s.metrics.Received.Add(float64(len(l.ackIDs)))
+	if s.copies.afterLapse(now) {
+		s.copies.watch(l)
+	}
 	// Bytes first, so that new messages are never seen without theirs.
 	s.metrics.HeldBytes.Add(float64(l.bytes))
-	s.metrics.HeldMessages.Add(float64(len(l.ackIDs)))
+	s.metrics.HeldMessages.Add(float64(len(l.deliveries)))
 	if s.pull != sl.pull {
 		sl.pull.unread = append(sl.pull.unread, l)
 		return
 	}
-	s.buffer = append(s.buffer, Batch{r.messages, l})
+	s.buffer, s.buffered = append(s.buffer, Batch{r.messages, l}), s.buffered+l.bytes
 	signal(s.config.Wake)
 }

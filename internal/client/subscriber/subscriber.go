@@ -14,10 +14,12 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/dial"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
 // The defaults of a Config. docs/source.md gives the reasons.
@@ -37,12 +39,16 @@ type Config struct {
 	Connection   connector.Connection
 
 	// Streams share MaxMessages and MaxBytes, which bound what is received and
-	// neither settled nor held.
+	// neither settled nor held. With zero, their number follows the load.
 	Streams     int
 	MaxMessages int
 	MaxBytes    int
 
-	MaxLease  time.Duration
+	MaxLease time.Duration
+	// LongestExtension, if set, caps each extension of a lease, though never
+	// below the shortest that the subscription allows. See LongestHidden.
+	LongestExtension time.Duration
+
 	ParkAfter time.Duration
 	// ParkBudget bounds the close that parking is.
 	ParkBudget time.Duration
@@ -54,6 +60,9 @@ type Config struct {
 	// for several subscribers, and must have room for one value.
 	Wake chan struct{}
 
+	// Tracer, if set, gives each message a span that ends with its ack.
+	Tracer *tracing.Tracer
+
 	DialOptions []grpc.DialOption
 }
 
@@ -64,6 +73,8 @@ type Subscriber struct {
 	client  pubsubpb.SubscriberClient
 	metrics *metrics.Source
 	calls   *caller
+	spans   *tracing.Deliveries // Nil without a Tracer.
+	frames  *frames
 	untrack func()
 
 	// life ends with Release, and with it every goroutine and call.
@@ -76,11 +87,22 @@ type Subscriber struct {
 	lastPull *pull
 	stopped  bool
 	buffer   []Batch
+	buffered int // bytes of payload
+	// caughtUp, if streams wait for it, is closed once the buffer is within readAhead.
+	caughtUp chan struct{}
 	leases   map[*Lease]struct{}
+	copies   copies
+	retained retained
 	lastRead time.Time
+	lastTick time.Time
 	// quietSince is the last time that a message came or may have been kept back.
 	quietSince time.Time
-	properties properties
+	// lastArrival is the last tick before which bytes of messages came.
+	lastArrival time.Time
+	properties  properties
+	// topicSettled says that checkTopic has warned, or may not look.
+	topicSettled bool
+	topicCheckAt time.Time
 	// answersPings is false for Google's emulator, and until the first answer.
 	answersPings bool
 	// Only the running pull writes these two, before it opens a stream.
@@ -102,7 +124,6 @@ var ErrStopped = errors.New("the subscriber has stopped")
 // Open returns a subscriber, which starts pulling when it is first read. End it
 // with Close and Release, through package shutdown.
 func Open(config Config) (*Subscriber, error) {
-	config.Streams = cmp.Or(config.Streams, 1)
 	config.MaxMessages = cmp.Or(config.MaxMessages, DefaultMaxMessages)
 	config.MaxBytes = cmp.Or(config.MaxBytes, DefaultMaxBytes)
 	config.MaxLease = cmp.Or(config.MaxLease, DefaultMaxLease)
@@ -111,18 +132,23 @@ func Open(config Config) (*Subscriber, error) {
 	if config.Wake == nil {
 		config.Wake = make(chan struct{}, 1)
 	}
-	conn, err := dial.Open(config.Connection, config.DialOptions...)
+	pool := new(frames)
+	conn, err := dial.Open(config.Connection, append([]grpc.DialOption{experimental.WithBufferPool(pool)}, config.DialOptions...)...)
 	if err != nil {
 		return nil, err
 	}
 	s := &Subscriber{
 		config:  config,
 		conn:    conn,
+		frames:  pool,
 		client:  pubsubpb.NewSubscriberClient(conn),
 		metrics: metrics.ForSource(config.Subscription),
 		leases:  map[*Lease]struct{}{},
+
+		lastTick: time.Now(),
 	}
 	s.life, s.release = context.WithCancel(dial.Routed(context.Background(), "subscription", config.Subscription))
+	s.spans = config.Tracer.Deliveries(config.Subscription)
 	s.calls = newCaller(s)
 	s.untrack = s.metrics.OldestHeld.Track(s.oldestReceipt)
 	go s.keep()
@@ -147,7 +173,13 @@ func (s *Subscriber) Take() (Batch, error) {
 	for len(s.buffer) > 0 {
 		batch := s.buffer[0]
 		s.buffer[0], s.buffer = Batch{}, s.buffer[1:]
+		s.buffered -= batch.Lease.bytes
+		if s.caughtUp != nil && s.buffered <= readAhead {
+			close(s.caughtUp)
+			s.caughtUp = nil
+		}
 		if _, leased := s.leases[batch.Lease]; leased {
+			s.retained.add(batch)
 			return batch, nil
 		}
 	}
@@ -166,12 +198,12 @@ func (s *Subscriber) PutBack(batch Batch, keep int) Batch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, leased := s.leases[batch.Lease]; leased {
-		rest := Batch{batch.Messages[keep:], s.carve(batch.Lease, batch.Lease.ackIDs[keep:])}
-		batch.Lease.ackIDs = batch.Lease.ackIDs[:keep:keep]
+		rest := Batch{batch.Messages[keep:], s.carve(batch.Lease, batch.Lease.deliveries[keep:])}
+		batch.Lease.deliveries = batch.Lease.deliveries[:keep:keep]
 		if s.pull == nil {
 			s.settle(nack, rest.Lease)
 		} else {
-			s.buffer = append([]Batch{rest}, s.buffer...)
+			s.buffer, s.buffered = append([]Batch{rest}, s.buffer...), s.buffered+rest.Lease.bytes
 		}
 	}
 	batch.Messages = batch.Messages[:keep]
@@ -197,6 +229,10 @@ func (s *Subscriber) keep() {
 		}
 		s.mu.Lock()
 		now := time.Now()
+		s.noteFreeze(now)
+		s.lastTick = now
+		s.copies.dropIndex(now)
+		s.noteArrivals(now)
 		s.keepLeases(now)
 		if s.lastPull != nil {
 			s.lastPull.watch(now)

@@ -47,6 +47,7 @@ type header struct {
 	PublishTime      instant           `json:"publishTime,omitzero"`
 	EventTime        instant           `json:"eventTime,omitzero"`
 	DeliveryAttempt  int               `json:"deliveryAttempt,omitempty"`
+	Subscription     text              `json:"subscription,omitempty"`
 }
 
 // Encode returns the record of a failure. The only limit of the service that it
@@ -55,7 +56,7 @@ func Encode(f connector.Failure, at time.Time) connector.Message {
 	m := f.Message
 	h := header{
 		Version: version, Reason: f.Reason, Detail: shorten(f.Detail, maxDetailBytes), FailedAt: instant{at},
-		Topic: text(m.Topic), OrderingKey: text(m.OrderingKey), ID: text(m.ID),
+		Topic: text(m.Topic), OrderingKey: text(m.OrderingKey), ID: text(m.ID), Subscription: text(m.Subscription),
 		PublishTime: instant{m.PublishTime}, EventTime: instant{m.EventTime}, DeliveryAttempt: m.DeliveryAttempt,
 	}
 	h.Attributes, h.BinaryAttributes = splitAttributes(m.Attributes)
@@ -99,7 +100,7 @@ func Decode(record connector.Message) (Record, error) {
 	}
 	m := connector.Message{
 		Attributes: joinAttributes(h.Attributes, h.BinaryAttributes), OrderingKey: string(h.OrderingKey),
-		Topic: string(h.Topic), ID: string(h.ID),
+		Topic: string(h.Topic), ID: string(h.ID), Subscription: string(h.Subscription),
 		PublishTime: h.PublishTime.Time, EventTime: h.EventTime.Time, DeliveryAttempt: h.DeliveryAttempt,
 	}
 	if len(data) > 0 {

@@ -76,7 +76,7 @@ func FuzzRecordIsLegalAndKeepsTheMessage(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, key, value, name, detail string, attributes uint8, millis int64) {
 		m := connector.Message{
 			Data: data, Attributes: map[string]string{key: value},
-			OrderingKey: name, Topic: name, ID: name, EventTime: time.UnixMilli(millis),
+			OrderingKey: name, Topic: name, ID: name, Subscription: name, EventTime: time.UnixMilli(millis),
 		}
 		for i := range int(attributes) {
 			m.Attributes[strconv.Itoa(i)] = "v"

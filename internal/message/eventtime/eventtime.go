@@ -4,11 +4,11 @@ package eventtime
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 )
 
@@ -25,9 +25,10 @@ var (
 // for concurrent use.
 type Stamper struct {
 	Subscription string
-	// Attribute holds the event time. If it is empty, the publish time is used.
+	// Func gives the event time, or else Attribute holds it. With neither, the publish time is used.
+	Func      func(connector.Message) (time.Time, error)
 	Attribute string
-	// Strict makes an unusable attribute an error, not a fall back to publish time.
+	// Strict makes an unusable time an error, not a fall back to publish time.
 	Strict bool
 
 	loggedFallback, loggedAssumption bool
@@ -36,39 +37,68 @@ type Stamper struct {
 // Stamp sets m.EventTime. Only a strict Stamper returns an error.
 func (s *Stamper) Stamp(m *connector.Message) error {
 	m.EventTime = m.PublishTime
-	if s.Attribute == "" {
+	var t time.Time
+	var err error
+	switch {
+	case s.Func != nil:
+		t, err = s.call(m)
+	case s.Attribute != "":
+		t, err = s.parse(m)
+	default:
 		return nil
 	}
-	text, ok := m.Attributes[s.Attribute]
-	t, assumed, err := Parse(text)
-	switch {
-	case !ok:
-		err = errMissing
-	case err == nil && t.Sub(m.PublishTime) > maxAhead:
+	if err == nil && t.Sub(m.PublishTime) > maxAhead {
 		err = errFuture
 	}
 	if err != nil {
-		return s.fallBack(m, text, err)
-	}
-	if assumed != "" && !s.loggedAssumption {
-		s.loggedAssumption = true
-		slog.Warn("a timestamp attribute is open to doubt: "+assumed+"; write RFC 3339 or epoch milliseconds to be sure",
-			"subscription", s.Subscription, "attribute", s.Attribute, "value", text, "readAs", t)
+		return s.fallBack(m, err)
 	}
 	m.EventTime = t
 	return nil
 }
 
-func (s *Stamper) fallBack(m *connector.Message, text string, cause error) error {
+func (s *Stamper) call(m *connector.Message) (t time.Time, err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("the function panicked: %v", r)
+		}
+	}()
+	if t, err = s.Func(*m); err == nil && t.Unix() < 0 {
+		err = fmt.Errorf("%v is before 1970, as a time that was never set is", t)
+	}
+	return t, err
+}
+
+func (s *Stamper) parse(m *connector.Message) (time.Time, error) {
+	text, ok := m.Attributes[s.Attribute]
+	if !ok {
+		return time.Time{}, errMissing
+	}
+	t, assumed, err := Parse(text)
+	if err == nil && assumed != "" && !s.loggedAssumption {
+		s.loggedAssumption = true
+		logs.Warn("a timestamp attribute is open to doubt: "+assumed+"; write RFC 3339 or epoch milliseconds to be sure",
+			"subscription", s.Subscription, "attribute", s.Attribute, "value", text, "readAs", t)
+	}
+	return t, err
+}
+
+func (s *Stamper) fallBack(m *connector.Message, cause error) error {
+	if !s.Strict {
+		metrics.ForSource(s.Subscription).TimestampFallbacks.Inc()
+		if s.loggedFallback {
+			return nil
+		}
+	}
+	what := "no usable time from source.TimestampFunc"
+	if s.Func == nil {
+		what = fmt.Sprintf("%.100q for timestamp attribute %q", m.Attributes[s.Attribute], s.Attribute)
+	}
 	if s.Strict {
-		return errs.Permanent(fmt.Errorf("message %q of %s has %.100q for timestamp attribute %q: %w; mend the producer, or leave out source.StrictTimestamps to use the publish time",
-			m.ID, s.Subscription, text, s.Attribute, cause))
+		return errs.Permanent(fmt.Errorf("message %q of %s has %s: %w; mend the producer, or leave out source.StrictTimestamps to use the publish time", m.ID, s.Subscription, what, cause))
 	}
-	metrics.ForSource(s.Subscription).TimestampFallbacks.Inc()
-	if !s.loggedFallback {
-		s.loggedFallback = true
-		slog.Warn("a timestamp attribute is unusable, so the publish time stands in; further ones are only counted",
-			"subscription", s.Subscription, "attribute", s.Attribute, "value", fmt.Sprintf("%.100s", text), "message", m.ID, "why", cause.Error())
-	}
+	s.loggedFallback = true
+	logs.Warn("a timestamp is unusable, so the publish time stands in; further ones are only counted",
+		"subscription", s.Subscription, "message", m.ID, "has", what, "why", fmt.Sprintf("%.500v", cause))
 	return nil
 }

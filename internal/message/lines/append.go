@@ -29,6 +29,8 @@ func (f Format) Append(dst []byte, m connector.Message, terminal bool) []byte {
 	switch {
 	case f == JSONL:
 		return appendJSON(dst, m)
+	case f == JSON:
+		return append(appendSafeJSON(dst, m.Data), '\n')
 	case terminal:
 		return append(appendEscaped(dst, m.Data), '\n')
 	}
@@ -51,9 +53,12 @@ func appendJSON(dst []byte, m connector.Message) []byte {
 		EventTime:       m.EventTime.UTC().Format(time.RFC3339Nano),
 		DeliveryAttempt: m.DeliveryAttempt,
 	})
-	// JSON leaves the controls above ASCII's as they are. Escaping them changes
-	// no value, so it is done for files too: they end up on terminals.
-	rest := line.Bytes()
+	return appendSafeJSON(dst, line.Bytes())
+}
+
+// appendSafeJSON escapes the controls above ASCII's, which JSON leaves as they
+// are. That changes no value, so it is done for files too: they end up on terminals.
+func appendSafeJSON(dst, rest []byte) []byte {
 	for {
 		i := bytes.IndexFunc(rest, func(r rune) bool { return r > '~' && isControl(r) })
 		if i < 0 {

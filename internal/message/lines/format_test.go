@@ -64,14 +64,8 @@ func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
 			"no last newline":   strings.TrimSuffix(plain, "\n"),
 			"UTF-16LE":          inUTF16(crlf, unicode.LittleEndian, unicode.UseBOM),
 			"UTF-16BE":          inUTF16(plain, unicode.BigEndian, unicode.UseBOM),
-			"UTF-16LE, no mark": inUTF16(crlf, unicode.LittleEndian, unicode.IgnoreBOM),
-			"UTF-16BE, no mark": inUTF16(plain, unicode.BigEndian, unicode.IgnoreBOM),
 		} {
-			var input io.Reader = strings.NewReader(saved)
-			if !strings.HasSuffix(name, "no mark") {
-				input = iotest.OneByteReader(input)
-			}
-			got, err := readAll(input, f)
+			got, err := readAll(iotest.OneByteReader(strings.NewReader(saved)), f)
 			if diff := cmp.Diff(want, payloads(got)); err != nil || diff != "" {
 				t.Errorf("%s, %s: error %v\n%s", f, name, err, diff)
 			}
@@ -80,6 +74,9 @@ func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestLinesKeepBytesThatAreNotText(t *testing.T) {
+	if got, err := readAll(strings.NewReader("a\x00b\x00c\x00"), Lines); err != nil || !cmp.Equal(payloads(got), []string{"a\x00b\x00c\x00"}) {
+		t.Errorf("what looks like UTF-16 was read as %q, %v", payloads(got), err)
+	}
 	for _, line := range []string{"caf\xe9", "a\x00b\x00c", "\x00\x01\x02", "half\rway", "x"} {
 		got, err := readAll(strings.NewReader(line+"\n"), Lines)
 		if err != nil || !cmp.Equal(payloads(got), []string{line}) {
@@ -90,8 +87,14 @@ func TestLinesKeepBytesThatAreNotText(t *testing.T) {
 
 func TestBadRecordNamesItsLineAndTheFix(t *testing.T) {
 	for record, want := range map[string]string{
-		`hello`:                             "--format lines",
-		`[{"text":"a"}]`:                    "not an array",
+		`hello`:               "--format lines",
+		`[7]`:                 "want a JSON object",
+		`[{"text":"a"`:        "does not end",
+		`[] x`:                "text follows",
+		`[,`:                  "bad JSON",
+		`{"message":"hello"}`: "--format lines",
+		`{"message":{"text":"a"},"orderingKey":"k"}`: `inside "message"`,
+		"{\x00}\x00":                        "--encoding",
 		`{"order":7}`:                       `unknown field "order"`,
 		`{"data":"hello"}`:                  `put plain text in "text"`,
 		`{"data":"YQ==","text":"a"}`:        "not both",
@@ -116,19 +119,73 @@ func TestBadRecordNamesItsLineAndTheFix(t *testing.T) {
 	}
 }
 
-func TestDamagedInputYieldsNoPartialMessage(t *testing.T) {
-	whole := inUTF16("one\ntwo😀", unicode.LittleEndian, unicode.UseBOM)
-	for name, input := range map[string]io.Reader{
-		"half a unit":   strings.NewReader(whole[:len(whole)-1]),
-		"half a pair":   strings.NewReader(whole[:len(whole)-2]),
-		"a broken pair": strings.NewReader(whole[:len(whole)-2] + "x\x00"),
-		"a failed read": io.MultiReader(strings.NewReader("one\ntw"), iotest.ErrReader(errors.New("disk failed"))),
+func TestAFailedReadYieldsNoPartialMessage(t *testing.T) {
+	got, err := readAll(io.MultiReader(strings.NewReader("one\ntw"), iotest.ErrReader(errors.New("disk failed"))), Lines)
+	if bad, ok := errors.AsType[*LineError](err); !cmp.Equal(payloads(got), []string{"one"}) || !ok || bad.Line != 2 {
+		t.Errorf("got %q and %v; want one message and an error in line 2", payloads(got), err)
+	}
+}
+
+func TestAShortFirstLineIsNotHeldBack(t *testing.T) {
+	input, typist := io.Pipe()
+	defer time.AfterFunc(time.Minute, func() { input.Close() }).Stop()
+	go func() { _, _ = typist.Write([]byte("a\n")) }()
+	if m, err := NewReader(input, Lines).Read(); string(m.Data) != "a" {
+		t.Errorf("got %q, %v", m.Data, err)
+	}
+}
+
+func TestWhatGcloudPullsIsRead(t *testing.T) {
+	const printed = `[
+  {
+    "ackId": "RVNEUAYW",
+    "ackStatus": "SUCCESS",
+    "deliveryAttempt": 2,
+    "message": {
+      "attributes": {
+        "k": "]"
+      },
+      "data": "-_8=",
+      "messageId": "7",
+      "orderingKey": "key",
+      "publishTime": "2024-05-01T12:00:00.123Z"
+    }
+  },
+
+  {
+    "message": {"data": "Yg=="}
+  }
+]
+`
+	compact := strings.Join(strings.Fields(printed), "")
+	want := []connector.Message{{Data: []byte{0xfb, 0xff}, Attributes: map[string]string{"k": "]"}, OrderingKey: "key"}, {Data: []byte("b")}}
+	for name, c := range map[string]struct {
+		file  string
+		lines []int
+	}{
+		"as printed":    {printed, []int{2, 17}},
+		"CRLF":          {strings.ReplaceAll(printed, "\n", "\r\n"), []int{2, 17}},
+		"on one line":   {compact, []int{1, 1}},
+		"one to a line": {strings.Replace(compact[1:len(compact)-1], "},{", "}\n{", 1), []int{1, 2}},
+		"several pulls": {"[]\n" + strings.Replace(compact, "},{", "}]\n[{", 1), []int{2, 3}},
+		"snake case":    {`{"data":"-_8","attributes":{"k":"]"},"ordering_key":"key","delivery_attempt":1}` + "\n" + `{"ack_id":"a","message":{"text":"b"}}`, []int{1, 2}},
 	} {
-		got, err := readAll(input, Lines)
-		var bad *LineError
-		if !cmp.Equal(payloads(got), []string{"one"}) || !errors.As(err, &bad) || bad.Line != 2 {
-			t.Errorf("%s: got %q and %v; want one message and an error in line 2", name, payloads(got), err)
+		reader := NewReader(strings.NewReader(c.file), JSONL)
+		for i := range want {
+			if m, err := reader.Read(); err != nil || !cmp.Equal(m, want[i]) || reader.Line() != c.lines[i] {
+				t.Errorf("%s: got %+v on line %d, %v", name, m, reader.Line(), err)
+			}
 		}
+		if _, err := reader.Read(); !errors.Is(err, io.EOF) {
+			t.Errorf("%s: at the end got %v", name, err)
+		}
+	}
+}
+
+func TestAnEndlessElementIsRefused(t *testing.T) {
+	_, err := readAll(strings.NewReader("[{\n"+strings.Repeat(`"k":"`+strings.Repeat("x", 1<<20)+"\",\n", 40)), JSONL)
+	if err == nil || !strings.Contains(err.Error(), "line 32: an element of the array is longer") {
+		t.Errorf("error %v", err)
 	}
 }
 

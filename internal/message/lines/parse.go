@@ -17,42 +17,31 @@ const asItIs = "to publish each line as it is, use --format lines"
 
 // parseJSON reads one record. It walks the tokens because json.Unmarshal would
 // let a repeated or misspelt field lose data without a word.
-func parseJSON(line []byte) (m connector.Message, err error) {
-	if !utf8.Valid(line) {
-		return m, errors.New("the line is not UTF-8: save the file as UTF-8")
+func parseJSON(line []byte) (connector.Message, error) { return parseRecord(line, false) }
+
+func parseRecord(line []byte, withOrigin bool) (m connector.Message, err error) {
+	if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+		return m, errors.New("the line is not UTF-8: save the file as UTF-8, or give publish its --encoding, such as utf-16le or windows-1252")
 	}
-	p := parser{json.NewDecoder(bytes.NewReader(line)), line}
-	switch first := bytes.TrimLeft(line, " \t\r"); {
-	case bytes.HasPrefix(first, []byte("[")):
-		return m, errors.New("want one JSON object a line, not an array: jq -c '.[]' converts one")
-	case !bytes.HasPrefix(first, []byte("{")):
+	if !bytes.HasPrefix(bytes.TrimLeft(line, jsonSpace), []byte("{")) {
 		return m, errors.New(`want a JSON object such as {"text":"hello"}; ` + asItIs)
 	}
 
-	hasPayload := false
-	err = p.object("the record", func(field string) (err error) {
+	p := parser{json.NewDecoder(bytes.NewReader(line)), line, withOrigin}
+	var wrapped, bare, delivery bool
+	err = p.object("the record", func(field string) error {
 		switch field {
-		case "data", "text":
-			payload, err := p.text(field)
-			if err != nil || payload == "" {
-				return err
-			}
-			if hasPayload {
-				return errors.New(`give "data" or "text", not both`)
-			}
-			hasPayload = true
-			m.Data, err = decodePayload(field, payload)
-			return err
-		case "attributes":
-			m.Attributes, err = p.attributes()
-		case "orderingKey", "ordering_key":
-			m.OrderingKey, err = p.text(field)
-		case "messageId", "message_id", "publishTime", "publish_time", "eventTime", "deliveryAttempt":
-			err = p.Decode(new(json.RawMessage)) // The service sets these.
-		default:
-			err = fmt.Errorf("unknown field %.60q: want data or text, attributes and orderingKey; %s", field, asItIs)
+		case "message": // A pull or a push wraps a message in the facts of its delivery.
+			wrapped = true
+			return p.object(`"message"`, func(field string) error { return p.field(field, &m) })
+		case "ackId", "ack_id", "ackStatus", "subscription":
+			delivery = true
+			return p.skip()
+		case "deliveryAttempt", "delivery_attempt":
+			return p.skip()
 		}
-		return err
+		bare = true
+		return p.field(field, &m)
 	})
 
 	var syntax *json.SyntaxError
@@ -63,7 +52,9 @@ func parseJSON(line []byte) (m connector.Message, err error) {
 		return m, fmt.Errorf("bad JSON: %w", err)
 	case err != nil:
 		return m, err
-	case len(bytes.Trim(line[p.InputOffset():], " \t\r")) > 0:
+	case (wrapped || delivery) && bare:
+		return m, errors.New(`a record of a delivery must have the message's fields inside "message"; ` + asItIs)
+	case !isBlank(line[p.InputOffset():]):
 		return m, errors.New("text follows the JSON object: want one object a line, with no comma after it")
 	}
 	return m, nil
@@ -90,8 +81,39 @@ func decodePayload(field, payload string) ([]byte, error) {
 
 type parser struct {
 	*json.Decoder
-	line []byte
+	line       []byte
+	withOrigin bool // The ID and the times are wanted.
 }
+
+// field reads the value of one of a message's fields into m.
+func (p parser) field(name string, m *connector.Message) (err error) {
+	switch name {
+	case "data", "text":
+		payload, err := p.text(name)
+		if err != nil || payload == "" {
+			return err
+		}
+		if m.Data != nil {
+			return errors.New(`give "data" or "text", not both`)
+		}
+		m.Data, err = decodePayload(name, payload)
+		return err
+	case "attributes":
+		m.Attributes, err = p.attributes()
+	case "orderingKey", "ordering_key":
+		m.OrderingKey, err = p.text(name)
+	case "messageId", "message_id", "publishTime", "publish_time", "eventTime":
+		if p.withOrigin {
+			return p.origin(name, m)
+		}
+		err = p.skip() // The service sets these.
+	default:
+		err = fmt.Errorf("unknown field %.60q: want data or text, attributes and orderingKey; %s", name, asItIs)
+	}
+	return err
+}
+
+func (p parser) skip() error { return p.Decode(new(json.RawMessage)) }
 
 // object calls member with each key of the next value; member reads the key's value.
 func (p parser) object(what string, member func(key string) error) error {
@@ -99,7 +121,7 @@ func (p parser) object(what string, member func(key string) error) error {
 	case err != nil || open == nil:
 		return err
 	case open != json.Delim('{'):
-		return fmt.Errorf("%s must be a JSON object", what)
+		return fmt.Errorf("%s must be a JSON object; %s", what, asItIs)
 	}
 	seen := map[string]bool{}
 	for p.More() {

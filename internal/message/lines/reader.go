@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 
+	"golang.org/x/text/encoding"
+
 	"github.com/beampubsub/beampubsub/connector"
 )
 
@@ -26,15 +28,20 @@ type LineError struct {
 func (e *LineError) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Err) }
 func (e *LineError) Unwrap() error { return e.Err }
 
-// A Reader reads messages from text as people save it: UTF-8 or UTF-16, with or
-// without a byte order mark, with any line ending, blank lines and no last
-// newline. It holds one line at a time.
+// A Reader reads messages from text as people save it: with or without a byte
+// order mark, with any line ending, blank lines and no last newline. It holds one
+// record at a time.
 type Reader struct {
 	format  Format
 	maxLine int
 	scanner *bufio.Scanner
 	text    *textReader
-	line    int
+	ended   error  // Why there are no more lines.
+	array   *array // The JSON array that is being read, if any.
+
+	first   int // Records that begin before this line are skipped.
+	scanned int // The number of the last line that was read.
+	line    int // The line on which the last record began.
 
 	ending   byte // '\n' or '\r', once the first line has shown which
 	searched int  // bytes of the current line known to hold no ending
@@ -42,8 +49,8 @@ type Reader struct {
 
 // NewReader returns a Reader of r. It reads nothing until Read is called.
 func NewReader(r io.Reader, f Format) *Reader {
-	reader := &Reader{format: f, maxLine: maxDataLine, text: &textReader{raw: r}}
-	if f == JSONL {
+	reader := &Reader{format: f, maxLine: maxDataLine, text: &textReader{raw: r, unmarked: encoding.Nop}}
+	if f != Lines {
 		reader.maxLine = maxJSONLine
 	}
 	reader.scanner = bufio.NewScanner(reader.text)
@@ -52,31 +59,73 @@ func NewReader(r io.Reader, f Format) *Reader {
 	return reader
 }
 
-// Line is the number of the line that Read last returned, counted from 1.
+// SetEncoding names the encoding of an input that has no byte order mark, whose
+// bytes are otherwise taken as they are. Call it before Read.
+func (r *Reader) SetEncoding(e encoding.Encoding) { r.text.unmarked = e }
+
+// SkipTo passes over the records that begin before a line, good or bad.
+func (r *Reader) SkipTo(line int) { r.first = line }
+
+// Line is the number of the line on which the last message began, counted from 1.
 func (r *Reader) Line() int { return r.line }
 
 // Read returns the next message, io.EOF after the last, or a *LineError.
-func (r *Reader) Read() (connector.Message, error) {
-	for r.scanner.Scan() {
-		r.line++
-		// Files joined with cat have a mark at the start of each.
-		line := bytes.TrimPrefix(r.scanner.Bytes(), utf8Mark)
-		if len(bytes.Trim(line, " \t\r")) == 0 {
-			continue
-		}
-		if r.format == Lines {
-			return connector.Message{Data: bytes.Clone(line)}, nil
-		}
-		m, err := parseJSON(line)
-		if err != nil {
-			return m, &LineError{r.line, err}
-		}
-		return m, nil
+func (r *Reader) Read() (m connector.Message, err error) {
+	record, err := r.nextRecord()
+	for err == nil && r.line < r.first {
+		record, err = r.nextRecord()
 	}
-	if err := r.scanner.Err(); err != nil {
-		return connector.Message{}, &LineError{r.line + 1, err}
+	switch {
+	case errors.Is(err, io.EOF):
+		return m, io.EOF
+	case err != nil:
+		return m, &LineError{r.scanned, err}
+	case r.format != JSONL:
+		return connector.Message{Data: bytes.Clone(record)}, nil
 	}
-	return connector.Message{}, io.EOF
+	if m, err = parseJSON(record); err != nil {
+		return m, &LineError{r.line, err}
+	}
+	return m, nil
+}
+
+// nextRecord returns a line that is not blank, or an element of an array.
+func (r *Reader) nextRecord() ([]byte, error) {
+	for {
+		if r.array != nil {
+			if element, err := r.array.next(); element != nil || err != nil {
+				r.line = r.scanned - bytes.Count(element, []byte("\n"))
+				return element, err
+			}
+			r.array = nil
+		}
+		switch line, err := r.nextLine(); {
+		case err != nil:
+			return nil, err
+		case r.format != Lines && bytes.HasPrefix(bytes.TrimLeft(line, jsonSpace), []byte("[")):
+			r.array = newArray(r, line)
+		case len(bytes.Trim(line, " \t\r")) > 0:
+			r.line = r.scanned
+			return line, nil
+		}
+	}
+}
+
+// nextLine returns a line, which is valid until the next call.
+func (r *Reader) nextLine() ([]byte, error) {
+	if r.ended == nil {
+		if r.scanner.Scan() {
+			r.scanned++
+			// Files joined with cat have a mark at the start of each.
+			return bytes.TrimPrefix(r.scanner.Bytes(), []byte("\ufeff")), nil
+		}
+		if r.ended = r.scanner.Err(); r.ended != nil {
+			r.scanned++
+		} else {
+			r.ended = io.EOF
+		}
+	}
+	return nil, r.ended
 }
 
 func (r *Reader) split(data []byte, atEOF bool) (advance int, line []byte, err error) {

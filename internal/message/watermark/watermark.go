@@ -24,6 +24,8 @@ const (
 	// sampleMessages bounds how many later messages a sample holds the watermark
 	// for, and with that the acks that wait for it.
 	sampleMessages = 200_000
+	// startMessages ends the wait at the start early, to bound what is held meanwhile.
+	startMessages = 1_000_000
 	// maxStep is the most that one Advance adds to the reading clock, so that a
 	// stall ages no sample.
 	maxStep = 1500 * time.Millisecond
@@ -45,6 +47,9 @@ type Estimator struct {
 	late  bool
 	// patience is how long a quiet must last to be idleness.
 	patience time.Duration
+
+	// startWait is how long there is no watermark at all.
+	startWait time.Duration
 
 	// clock runs only while the subscription is being read and answers.
 	clock    time.Duration
@@ -68,9 +73,14 @@ func New(delay time.Duration) *Estimator {
 // Current returns the watermark, which is the zero time until there is one.
 func (e *Estimator) Current() time.Time { return e.current }
 
+// WaitAtStart gives no watermark until the subscription has been read for d, so
+// that no window closes before the leases of a dead process have ended.
+func (e *Estimator) WaitAtStart(d time.Duration) { e.startWait = d }
+
 // Observe takes in a message that is being emitted at now.
 func (e *Estimator) Observe(event, published, now time.Time) {
-	if event.Before(e.current) {
+	// One that is at the watermark does not hold it there, or a stuck clock would for ever.
+	if !event.After(e.current) {
 		e.late = true
 		return
 	}
@@ -119,7 +129,9 @@ func (e *Estimator) Advance(now time.Time, quiet time.Duration, confirmed time.T
 		next = later(next, e.current.Add(step/2))
 	}
 	e.samples, e.fresh, e.late = live, sample{}, false
-	e.Raise(earlier(next, now.Add(-e.delay)))
+	if e.clock >= e.startWait || e.messages >= startMessages {
+		e.Raise(earlier(next, now.Add(-e.delay)))
+	}
 	return e.current
 }
 

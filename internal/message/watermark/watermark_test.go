@@ -111,3 +111,33 @@ func TestABacklogThatStartsInItsMiddleIsNotLate(t *testing.T) {
 		e.Advance(now, 0, time.Time{})
 	}
 }
+
+func TestAStuckClockCannotHoldIt(t *testing.T) {
+	e, stuck := New(PublishTimeDelay), at(-86400)
+	for s := range 10 {
+		now := at(float64(s))
+		e.Observe(now, now, now)
+		e.Observe(stuck, now, now)
+		e.Advance(now, 0, time.Time{})
+	}
+	if lag := at(9).Sub(e.Current()); lag > 3*time.Second {
+		t.Errorf("it is %v behind", lag)
+	}
+}
+
+func TestThereIsNoneUntilTheWaitAtTheStartIsOver(t *testing.T) {
+	for name, idle := range map[string]bool{"under traffic": false, "when idle": true} {
+		e := New(PublishTimeDelay)
+		e.WaitAtStart(30 * time.Second)
+		for s := range 40 {
+			now, quiet := at(float64(s)), time.Hour
+			if !idle {
+				e.Observe(now, now, now)
+				quiet = 0
+			}
+			if got := e.Advance(now, quiet, now); s < 28 && !got.IsZero() || s > 30 && got.IsZero() {
+				t.Fatalf("%s, after %d s it is %v", name, s, got)
+			}
+		}
+	}
+}

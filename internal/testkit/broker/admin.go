@@ -2,22 +2,28 @@ package broker
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/beampubsub/beampubsub/internal/message/filter"
 )
 
-const day = 24 * time.Hour
+const (
+	day               = 24 * time.Hour
+	defaultRetention  = 7 * day
+	defaultExpiration = 31 * day
+)
 
 type topic struct {
 	config        *pb.Topic
+	schema        *topicSchema // Nil if it has none.
 	subscriptions []*subscription
 	snapshots     []*snapshot
 	history       []batch // Kept only if the topic retains messages.
@@ -47,13 +53,6 @@ func checkNewName[T any](collection string, resources map[string]*T, name string
 	return checkName(collection, name)
 }
 
-// namesIn lists a project's resources, always as one page.
-func namesIn[T any](project string, resources map[string]*T) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(resources)), func(name string) bool {
-		return !strings.HasPrefix(name, project+"/")
-	})
-}
-
 func without[T comparable](list []T, item T) []T {
 	return slices.DeleteFunc(list, func(other T) bool { return other == item })
 }
@@ -62,8 +61,35 @@ func (b *Broker) createTopic(config *pb.Topic) (*pb.Topic, error) {
 	if err := checkNewName("topics", b.topics, config.Name); err != nil {
 		return nil, err
 	}
-	b.topics[config.Name] = &topic{config: config}
+	t := &topic{}
+	if err := b.configureTopic(t, config); err != nil {
+		return nil, err
+	}
+	b.topics[config.Name] = t
 	return config, nil
+}
+
+// configureTopic checks config, and makes it t's.
+func (b *Broker) configureTopic(t *topic, config *pb.Topic) (err error) {
+	schema := t.schema
+	// Settings that stay as they are may name a schema that was deleted.
+	if !proto.Equal(config.SchemaSettings, t.config.GetSchemaSettings()) {
+		schema, err = b.resolveSchema(config.SchemaSettings)
+	}
+	if err == nil {
+		err = b.checkTopicSupport(config)
+	}
+	if err != nil {
+		return err
+	}
+	t.config, t.schema = config, schema
+	if !t.retains() {
+		t.history = nil
+	}
+	for _, s := range t.subscriptions {
+		s.config.TopicMessageRetentionDuration = config.MessageRetentionDuration
+	}
+	return nil
 }
 
 func (b *Broker) getTopic(request *pb.GetTopicRequest) (*pb.Topic, error) {
@@ -72,14 +98,6 @@ func (b *Broker) getTopic(request *pb.GetTopicRequest) (*pb.Topic, error) {
 		return nil, err
 	}
 	return t.config, nil
-}
-
-func (b *Broker) listTopics(request *pb.ListTopicsRequest) (*pb.ListTopicsResponse, error) {
-	var response pb.ListTopicsResponse
-	for _, name := range namesIn(request.Project, b.topics) {
-		response.Topics = append(response.Topics, b.topics[name].config)
-	}
-	return &response, nil
 }
 
 func (b *Broker) deleteTopic(request *pb.DeleteTopicRequest) (*emptypb.Empty, error) {
@@ -105,25 +123,28 @@ func (b *Broker) createSubscription(config *pb.Subscription) (*pb.Subscription, 
 	if err := b.completeSubscription(config); err != nil {
 		return nil, err
 	}
-	filter, err := parseFilter(config.Filter)
+	wanted, err := filter.Parse(config.Filter)
 	if err != nil {
 		return nil, invalid("invalid filter: %v", err)
 	}
-	s := newSubscription(b, t, config, filter)
+	s := newSubscription(b, t, config, wanted)
 	b.subscriptions[config.Name] = s
 	t.subscriptions = append(t.subscriptions, s)
+	config.TopicMessageRetentionDuration, config.Detached = t.config.MessageRetentionDuration, false
+	s.followPushConfig()
 	return config, nil
 }
 
 // completeSubscription fills in the service's defaults, and checks its ranges.
 func (b *Broker) completeSubscription(config *pb.Subscription) error {
 	config.State = pb.Subscription_ACTIVE
+	config.PushConfig = cmp.Or(config.PushConfig, &pb.PushConfig{})
 	if config.EnableExactlyOnceDelivery {
 		config.AckDeadlineSeconds = cmp.Or(config.AckDeadlineSeconds, 60)
 	}
 	config.AckDeadlineSeconds = cmp.Or(config.AckDeadlineSeconds, minDeadlineSeconds)
-	config.MessageRetentionDuration = cmp.Or(config.MessageRetentionDuration, durationpb.New(7*day))
-	config.ExpirationPolicy = cmp.Or(config.ExpirationPolicy, &pb.ExpirationPolicy{Ttl: durationpb.New(31 * day)})
+	config.MessageRetentionDuration = cmp.Or(config.MessageRetentionDuration, durationpb.New(defaultRetention))
+	config.ExpirationPolicy = cmp.Or(config.ExpirationPolicy, &pb.ExpirationPolicy{Ttl: durationpb.New(defaultExpiration)})
 
 	if err := checkDeadline("ack_deadline_seconds", config.AckDeadlineSeconds, minDeadlineSeconds); err != nil {
 		return err
@@ -134,7 +155,13 @@ func (b *Broker) completeSubscription(config *pb.Subscription) error {
 	if ttl := config.ExpirationPolicy.Ttl; ttl != nil && ttl.AsDuration() < day {
 		return invalid("expiration_policy.ttl is %v; it must be at least a day", ttl.AsDuration())
 	}
-	policy := config.DeadLetterPolicy
+	if err := cmp.Or(checkPushConfig(config), completeRetryPolicy(config.RetryPolicy), b.completeDeadLetterPolicy(config.DeadLetterPolicy)); err != nil {
+		return err
+	}
+	return b.checkSubscriptionSupport(config)
+}
+
+func (b *Broker) completeDeadLetterPolicy(policy *pb.DeadLetterPolicy) error {
 	if policy == nil {
 		return nil
 	}
@@ -159,14 +186,6 @@ func (b *Broker) getSubscription(request *pb.GetSubscriptionRequest) (*pb.Subscr
 		return nil, err
 	}
 	return s.config, nil
-}
-
-func (b *Broker) listSubscriptions(request *pb.ListSubscriptionsRequest) (*pb.ListSubscriptionsResponse, error) {
-	var response pb.ListSubscriptionsResponse
-	for _, name := range namesIn(request.Project, b.subscriptions) {
-		response.Subscriptions = append(response.Subscriptions, b.subscriptions[name].config)
-	}
-	return &response, nil
 }
 
 func (b *Broker) deleteSubscription(request *pb.DeleteSubscriptionRequest) (*emptypb.Empty, error) {

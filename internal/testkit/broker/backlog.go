@@ -1,5 +1,7 @@
 package broker
 
+import "time"
+
 // backlog holds the messages of a subscription that wait for delivery.
 type backlog struct {
 	batches queue[batch]   // Untouched since they were published.
@@ -8,6 +10,10 @@ type backlog struct {
 
 	lanes map[string]*lane
 	ready queue[*lane] // Those with messages waiting and none outstanding.
+
+	// backingOff has the ended leases whose messages may not be delivered yet.
+	// An ordered one's message is already back in its lane.
+	backingOff map[*lease]*time.Timer
 }
 
 // lane is an ordering key of an ordered subscription.
@@ -18,6 +24,7 @@ type lane struct {
 	// unacked message on.
 	outstanding []*lease
 	queued      bool // It is in backlog.ready.
+	backoffs    int  // How many of its messages are backing off.
 }
 
 func (b *backlog) addOrdered(m message) {
@@ -38,7 +45,7 @@ func (b *backlog) review(l *lane) {
 	for len(l.outstanding) > 0 && l.outstanding[0].acked {
 		l.outstanding = l.outstanding[1:]
 	}
-	if len(l.outstanding) > 0 || l.queued {
+	if len(l.outstanding) > 0 || l.queued || l.backoffs > 0 {
 		return
 	}
 	l.outstanding = nil
@@ -74,6 +81,11 @@ func (b *backlog) all() []message {
 		messages = b.batches.at(i).appendTo(messages)
 	}
 	messages = b.singles.appendTo(messages[b.taken:])
+	for l := range b.backingOff {
+		if l.lane == nil {
+			messages = append(messages, l.message)
+		}
+	}
 	for _, l := range b.lanes {
 		messages = l.waiting.appendTo(messages)
 	}

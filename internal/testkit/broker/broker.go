@@ -1,7 +1,7 @@
 // Package broker is an in-memory Pub/Sub service for tests, the demo and the
 // benchmark.
 //
-// A [Front] speaks gRPC and injects faults; a [Backend] behind it does the
+// A [Front] speaks gRPC and REST, and injects faults; a [Backend] behind it does the
 // work. [Broker] is the in-memory backend, joined to a front of its own. It
 // keeps its own copy of the service's limits and name rules, so that a mistake
 // in the connector's copy shows in tests.
@@ -10,6 +10,8 @@ package broker
 import (
 	"context"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -21,6 +23,7 @@ import (
 type Broker struct {
 	*Front
 	observers
+	pushing sync.WaitGroup
 
 	// mu guards everything below, and all that it points to. One lock is enough:
 	// requests are parsed, and responses encoded, outside it.
@@ -28,12 +31,16 @@ type Broker struct {
 	topics        map[string]*topic
 	subscriptions map[string]*subscription
 	snapshots     map[string]*snapshot
+	schemas       map[string]*schema
+	logged        map[shortfall]bool
 	lastMessageID uint64
 	lastLeaseID   uint64
 
 	ignoringFlowControl int
 	ignoringPings       int
-	ackFaults           []*ackFault
+
+	streamRate atomic.Int64 // See CapStreams.
+	ackFaults  []*ackFault
 }
 
 // New returns an empty broker that is not yet listening.
@@ -42,6 +49,8 @@ func New() *Broker {
 		topics:        map[string]*topic{},
 		subscriptions: map[string]*subscription{},
 		snapshots:     map[string]*snapshot{},
+		schemas:       map[string]*schema{},
+		logged:        map[shortfall]bool{},
 	}
 	b.Front = NewFront(memory{b})
 	return b
@@ -53,7 +62,7 @@ type memory struct{ *Broker }
 func (m memory) Call(ctx context.Context, method Method, request []byte) ([]byte, error) {
 	switch method {
 	case Publish:
-		return m.publish(request)
+		return m.publish(request, time.Now)
 	case Pull:
 		return m.pull(ctx, request)
 	case Acknowledge:
@@ -84,11 +93,48 @@ func (m memory) Call(ctx context.Context, method Method, request []byte) ([]byte
 		return administer(m.Broker, request, m.deleteSnapshot)
 	case Seek:
 		return administer(m.Broker, request, m.seek)
+	case UpdateTopic:
+		return administer(m.Broker, request, m.updateTopic)
+	case UpdateSubscription:
+		return administer(m.Broker, request, m.updateSubscription)
+	case UpdateSnapshot:
+		return administer(m.Broker, request, m.updateSnapshot)
+	case ModifyPushConfig:
+		return administer(m.Broker, request, m.modifyPushConfig)
+	case DetachSubscription:
+		return administer(m.Broker, request, m.detachSubscription)
+	case ListTopicSubscriptions:
+		return administer(m.Broker, request, m.listTopicSubscriptions)
+	case ListTopicSnapshots:
+		return administer(m.Broker, request, m.listTopicSnapshots)
+	case ListSnapshots:
+		return administer(m.Broker, request, m.listSnapshots)
+	case CreateSchema:
+		return administer(m.Broker, request, m.createSchema)
+	case GetSchema:
+		return administer(m.Broker, request, m.getSchema)
+	case ListSchemas:
+		return administer(m.Broker, request, m.listSchemas)
+	case ListSchemaRevisions:
+		return administer(m.Broker, request, m.listSchemaRevisions)
+	case CommitSchema:
+		return administer(m.Broker, request, m.commitSchema)
+	case RollbackSchema:
+		return administer(m.Broker, request, m.rollbackSchema)
+	case DeleteSchemaRevision:
+		return administer(m.Broker, request, m.deleteSchemaRevision)
+	case DeleteSchema:
+		return administer(m.Broker, request, m.deleteSchema)
+	case ValidateSchema:
+		return administer(m.Broker, request, validateSchema)
+	case ValidateMessage:
+		return administer(m.Broker, request, m.validateMessage)
 	}
 	return nil, status.Errorf(codes.Unimplemented, "the in-memory broker does not implement %q", method)
 }
 
 func (m memory) Close() {
+	defer m.pushing.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, s := range m.subscriptions {

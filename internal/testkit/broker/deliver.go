@@ -1,6 +1,9 @@
 package broker
 
-import "google.golang.org/protobuf/encoding/protowire"
+import (
+	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/encoding/protowire"
+)
 
 // puller is a stream or a waiting Pull, with its flow control. It outlives its
 // call for as long as the leases that it holds.
@@ -30,6 +33,7 @@ func (p *puller) hasRoom() bool {
 // delivery is the content of one response. The messages and IDs of its leases
 // never change, so it is encoded outside the lock.
 type delivery struct {
+	config *pb.Subscription
 	leases []*lease
 	bytes  int // An upper bound on its encoded size.
 }
@@ -39,7 +43,7 @@ const deliveryOverhead = ackIDBytes + 64
 
 // deliver leases to p as much as one response may carry.
 func (s *subscription) deliver(p *puller, flowControl bool) delivery {
-	var d delivery
+	d := delivery{config: s.config}
 	deadline := deadlineIn(p.deadlineSeconds)
 	hasRoom := func() bool {
 		return len(d.leases) < maxResponseMessages && d.bytes < responseBytes && (!flowControl || p.hasRoom())
@@ -78,14 +82,14 @@ func (s *subscription) deliver(p *puller, flowControl bool) delivery {
 }
 
 // encode returns d as a PullResponse, which is also a StreamingPullResponse.
-func (s *subscription) encode(d delivery) []byte {
+func (d delivery) encode() []byte {
 	const roomForProperties = 8
 	wire := make([]byte, 0, d.bytes+roomForProperties)
 	var stampSpace, attemptSpace [48]byte
 	for _, l := range d.leases {
 		stamp := l.appendStamp(stampSpace[:0])
 		attempt := attemptSpace[:0]
-		if s.config.DeadLetterPolicy != nil {
+		if d.config.DeadLetterPolicy != nil {
 			attempt = appendNumber(attempt, receivedAttempt, int64(l.attempts))
 		}
 		const twoTags = 2
@@ -98,12 +102,12 @@ func (s *subscription) encode(d delivery) []byte {
 	return wire
 }
 
-func (s *subscription) appendProperties(response []byte) []byte {
+func appendProperties(response []byte, config *pb.Subscription) []byte {
 	var properties []byte
-	if s.config.EnableExactlyOnceDelivery {
+	if config.EnableExactlyOnceDelivery {
 		properties = appendNumber(properties, propertyExactlyOnce, 1)
 	}
-	if s.config.EnableMessageOrdering {
+	if config.EnableMessageOrdering {
 		properties = appendNumber(properties, propertyOrdered, 1)
 	}
 	return appendField(response, responseProperties, properties)

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -57,6 +58,25 @@ func (f *Front) DeleteSubscription(name string) error {
 // Publish publishes any number of messages, in order, in as few requests as the
 // limits allow.
 func (f *Front) Publish(ctx context.Context, topic string, messages ...connector.Message) error {
+	return publishAll(topic, messages, func(request []byte) ([]byte, error) { return f.backend.Call(ctx, Publish, request) })
+}
+
+// PublishAt is Publish with a publish time of the caller's choice. Only the
+// in-memory broker can do that.
+func (f *Front) PublishAt(topic string, at time.Time, messages ...connector.Message) error {
+	m, ok := f.backend.(memory)
+	if !ok {
+		return errors.New("only the in-memory broker can set a publish time: Google's emulator uses its own clock")
+	}
+	if at.Before(time.Unix(0, 0)) || at.After(time.Unix(0, math.MaxInt64)) {
+		return fmt.Errorf("the publish time is %v; it must be from 1970 to 2262", at)
+	}
+	return publishAll(topic, messages, func(request []byte) ([]byte, error) {
+		return m.publish(request, func() time.Time { return at })
+	})
+}
+
+func publishAll(topic string, messages []connector.Message, publish func(request []byte) ([]byte, error)) error {
 	for first := 0; first < len(messages); {
 		request := appendField(nil, publishTopic, topic)
 		next := first
@@ -67,8 +87,8 @@ func (f *Front) Publish(ctx context.Context, topic string, messages ...connector
 			}
 			request = longer
 		}
-		if _, err := f.backend.Call(ctx, Publish, request); err != nil {
-			return fmt.Errorf("published %d of %d messages to %q: %w", first, len(messages), topic, err)
+		if _, err := publish(request); err != nil {
+			return fmt.Errorf("published %d of %d messages to %q: %w", first, len(messages), topic, withSchemaCause(err))
 		}
 		first = next
 	}

@@ -72,8 +72,8 @@ func eachField(wire []byte, visit func(number protowire.Number, value []byte)) b
 	return true
 }
 
-// resourceOf returns what a request is about: field 1, in every Pub/Sub request
-// that the broker serves.
+// resourceOf returns what a request is about: field 1, which is a name in
+// every Pub/Sub request but the updates.
 func resourceOf(request []byte) (resource string) {
 	eachField(request, func(number protowire.Number, value []byte) {
 		if number == 1 {

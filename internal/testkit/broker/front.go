@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"net"
+	"net/http"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -30,10 +31,11 @@ type Backend interface {
 	Close()
 }
 
-// Front serves a Backend over gRPC, and injects faults between the two.
+// Front serves a Backend over gRPC and REST, and injects faults between the two.
 type Front struct {
 	backend Backend
 	server  *grpc.Server
+	rest    *http.Server
 	network network
 	serving sync.WaitGroup
 	closing sync.Once
@@ -65,6 +67,9 @@ func NewFront(backend Backend) *Front {
 		grpc.WriteBufferSize(256<<10),
 		grpc.WaitForHandlers(true),
 	)
+	// Few tests use REST, so its routes are built on demand.
+	rest := sync.OnceValue(func() http.Handler { return restHandler(f.server) })
+	f.rest = &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { rest().ServeHTTP(w, r) })}
 	f.inProcess = sync.OnceValue(func() *bufconn.Listener {
 		l := bufconn.Listen(1 << 20)
 		f.Serve(l)
@@ -75,10 +80,10 @@ func NewFront(backend Backend) *Front {
 
 // Serve serves l in the background until Close, which closes it.
 func (f *Front) Serve(l net.Listener) {
-	f.serving.Go(func() {
-		// It fails only with its listener, which clients then find out.
-		_ = f.server.Serve(listener{l, &f.network})
-	})
+	grpcConns, restConns := f.split(l)
+	// They fail only with the listener, which clients then find out.
+	f.serving.Go(func() { _ = f.server.Serve(grpcConns) })
+	f.serving.Go(func() { _ = f.rest.Serve(restConns) })
 }
 
 // DialOption connects a client in memory, whatever address it dials. The
@@ -96,10 +101,14 @@ func (f *Front) Close() {
 	f.closing.Do(func() {
 		f.network.close()
 		f.server.Stop()
+		f.rest.Close()
 		f.serving.Wait()
 		f.backend.Close()
 	})
 }
+
+// Backend returns what the front serves.
+func (f *Front) Backend() Backend { return f.backend }
 
 // Stats describes a subscription, by its full name. It is zero if there is none.
 func (f *Front) Stats(subscription string) Stats { return f.backend.Stats(subscription) }
@@ -110,7 +119,7 @@ func (f *Front) ExpireLeases(subscription string) {
 	f.backend.ExpireLeases(func(name string) bool { return names(subscription, name) })
 }
 
-// Calls counts the calls of method that have arrived over gRPC, served or not.
+// Calls counts the calls of method that have arrived from clients, served or not.
 func (f *Front) Calls(method Method) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -20,7 +20,6 @@ const (
 	maxValueBytes      = 1024
 	maxOrderingKey     = 1024
 	maxAckRequestBytes = 512 << 10
-	maxFilterBytes     = 256
 	maxNameBytes       = 255
 
 	minDeadlineSeconds = 10

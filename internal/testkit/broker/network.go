@@ -65,17 +65,12 @@ func (n *network) close() {
 	n.reset()
 }
 
-type listener struct {
-	net.Listener
-	network *network
-}
-
-func (l listener) Accept() (net.Conn, error) {
-	inner, err := l.Listener.Accept()
+// accept adds the next connection of l to the network.
+func (n *network) accept(l net.Listener) (*conn, error) {
+	inner, err := l.Accept()
 	if err != nil {
 		return nil, err
 	}
-	n := l.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
@@ -94,10 +89,16 @@ type conn struct {
 	net.Conn
 	network *network
 	closed  chan struct{}
+	unread  []byte // What was read to tell gRPC from REST.
 }
 
 // Read waits afterwards, since a read is nearly always under way when a silence begins.
 func (c *conn) Read(p []byte) (int, error) {
+	if len(c.unread) > 0 {
+		n := copy(p, c.unread)
+		c.unread = c.unread[n:]
+		return n, nil
+	}
 	n, err := c.Conn.Read(p)
 	if err := c.waitOutSilence(); err != nil {
 		return 0, err

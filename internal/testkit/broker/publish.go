@@ -9,7 +9,8 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 )
 
-func (b *Broker) publish(request []byte) ([]byte, error) {
+// publish reads now under the lock, so that the clock's times rise with the IDs.
+func (b *Broker) publish(request []byte, now func() time.Time) ([]byte, error) {
 	name := resourceOf(request)
 	bodies, refusal := parsePublish(request)
 
@@ -19,11 +20,14 @@ func (b *Broker) publish(request []byte) ([]byte, error) {
 		t.stats.PublishRequests++
 		err = refusal
 	}
+	if err == nil {
+		err = b.applySchema(t, bodies)
+	}
 	if err != nil {
 		b.mu.Unlock()
 		return nil, err
 	}
-	published := b.store(t, bodies, len(bodies))
+	published := b.store(t, bodies, len(bodies), now())
 	b.mu.Unlock()
 
 	b.observePublish(name, published)
@@ -75,8 +79,8 @@ func parsePublish(request []byte) ([]body, error) {
 }
 
 // store numbers count messages, and hands them to all that follow the topic.
-func (b *Broker) store(t *topic, bodies []body, count int) batch {
-	published := batch{bodies: bodies, firstID: b.lastMessageID + 1, count: count, published: time.Now().UnixNano()}
+func (b *Broker) store(t *topic, bodies []body, count int, at time.Time) batch {
+	published := batch{bodies: bodies, firstID: b.lastMessageID + 1, count: count, published: at.UnixNano()}
 	b.lastMessageID += uint64(count)
 	t.stats.Published += count
 	if t.retains() {
@@ -108,9 +112,12 @@ func (b *Broker) Preload(topic string, count int, templates ...connector.Message
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	t, err := find("topics", b.topics, topic)
+	if err == nil {
+		err = b.applySchema(t, bodies)
+	}
 	if err != nil {
 		return err
 	}
-	b.store(t, bodies, count)
+	b.store(t, bodies, count, time.Now())
 	return nil
 }

@@ -19,20 +19,20 @@ func (b *Broker) pull(ctx context.Context, raw []byte) ([]byte, error) {
 	if request.MaxMessages < 1 {
 		return nil, invalid("max_messages is %d; it must be positive", request.MaxMessages)
 	}
-	s, d, err := b.awaitDelivery(ctx, &request)
+	d, err := b.awaitDelivery(ctx, &request)
 	if err != nil {
 		return nil, err
 	}
-	b.observeDelivery(s, d)
-	return s.encode(d), nil
+	b.observeDelivery(d)
+	return d.encode(), nil
 }
 
-func (b *Broker) awaitDelivery(ctx context.Context, request *pb.PullRequest) (*subscription, delivery, error) {
+func (b *Broker) awaitDelivery(ctx context.Context, request *pb.PullRequest) (delivery, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s, err := find("subscriptions", b.subscriptions, request.Subscription)
 	if err != nil {
-		return nil, delivery{}, err
+		return delivery{}, err
 	}
 	p := newPuller(s.config.AckDeadlineSeconds, int64(request.MaxMessages), 0)
 	s.pullers = append(s.pullers, p)
@@ -41,11 +41,11 @@ func (b *Broker) awaitDelivery(ctx context.Context, request *pb.PullRequest) (*s
 	timeout := time.After(longestPull)
 	lastTry := request.ReturnImmediately //nolint:staticcheck // Deprecated, but still served.
 	for ctx.Err() == nil {
-		if s.deleted {
-			return nil, delivery{}, notFound(request.Subscription)
+		if err := s.pullRefusal(); err != nil {
+			return delivery{}, err
 		}
 		if d := s.deliver(p, true); len(d.leases) > 0 || lastTry {
-			return s, d, nil
+			return d, nil
 		}
 		b.mu.Unlock()
 		select {
@@ -56,5 +56,5 @@ func (b *Broker) awaitDelivery(ctx context.Context, request *pb.PullRequest) (*s
 		}
 		b.mu.Lock()
 	}
-	return nil, delivery{}, status.FromContextError(ctx.Err()).Err()
+	return delivery{}, status.FromContextError(ctx.Err()).Err()
 }

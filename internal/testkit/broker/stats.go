@@ -70,8 +70,8 @@ func (o *observers) observePublish(topic string, published batch) {
 	notify(o.onPublish.Load(), topic, published.count, published.at)
 }
 
-func (o *observers) observeDelivery(s *subscription, d delivery) {
-	notify(o.onDeliver.Load(), s.config.Name, len(d.leases), func(i int) message { return d.leases[i].message })
+func (o *observers) observeDelivery(d delivery) {
+	notify(o.onDeliver.Load(), d.config.Name, len(d.leases), func(i int) message { return d.leases[i].message })
 }
 
 func notify(observe *Observer, resource string, count int, at func(int) message) {

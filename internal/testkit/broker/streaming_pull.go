@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/status"
@@ -15,8 +16,9 @@ type pullStream struct {
 	*puller
 	subscription *subscription
 	answersPings bool
-	replies      [][]byte // Responses that carry no messages, waiting to be sent.
-	ended        error    // Why no more requests will be read.
+	replies      [][]byte  // Responses that carry no messages, waiting to be sent.
+	sendAt       time.Time // See pace.
+	ended        error     // Why no more requests will be read.
 }
 
 func (m memory) StreamingPull(ctx context.Context, first []byte, stream Stream) error {
@@ -51,6 +53,7 @@ func (m memory) StreamingPull(ctx context.Context, first []byte, stream Stream) 
 			if err := stream.Send(response); err != nil {
 				return err
 			}
+			ps.pace(ctx, len(response))
 		default:
 			select {
 			case <-ps.woken:
@@ -94,9 +97,8 @@ func (b *Broker) nextResponse(ps *pullStream) (response []byte, ok bool, err err
 	s := ps.subscription
 	var d delivery
 	b.mu.Lock()
-	switch {
-	case s.deleted:
-		err = notFound(s.config.Name)
+	switch err = s.pullRefusal(); {
+	case err != nil:
 	case len(ps.replies) > 0:
 		response, ps.replies, ok = ps.replies[0], ps.replies[1:], true
 	case ps.ended != nil:
@@ -108,8 +110,8 @@ func (b *Broker) nextResponse(ps *pullStream) (response []byte, ok bool, err err
 	if len(d.leases) == 0 {
 		return response, ok, err
 	}
-	b.observeDelivery(s, d)
-	return s.appendProperties(s.encode(d)), true, nil
+	b.observeDelivery(d)
+	return appendProperties(d.encode(), d.config), true, nil
 }
 
 func (b *Broker) readRequests(ps *pullStream, stream Stream) error {
@@ -188,7 +190,7 @@ func (ps *pullStream) settle(request *pb.StreamingPullRequest) error {
 			TemporaryFailedAckIds: modifications.among(ids, TransientAckFailure),
 		},
 	})
-	ps.replies = append(ps.replies, s.appendProperties(reply))
+	ps.replies = append(ps.replies, appendProperties(reply, s.config))
 	ps.wake()
 	return err
 }

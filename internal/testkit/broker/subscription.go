@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"slices"
 	"strconv"
@@ -9,6 +10,10 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/beampubsub/beampubsub/internal/message/filter"
 )
 
 // subscription moves each message between its backlog and its leases until it
@@ -16,9 +21,9 @@ import (
 type subscription struct {
 	broker  *Broker
 	topic   *topic
-	config  *pb.Subscription // Only its Topic ever changes.
-	filter  filter           // Nil lets all through.
-	history []batch          // Kept only if acked messages are retained.
+	config  *pb.Subscription // An update replaces it, so a delivery can read its own outside the lock.
+	filter  filter.Filter
+	history []batch // Kept only if acked messages are retained.
 	deleted bool
 
 	backlog backlog
@@ -30,16 +35,19 @@ type subscription struct {
 	// first reply was lost.
 	ackedLeases recentSet
 
+	stopPushing context.CancelFunc // Nil unless it is pushing.
+
 	expiry   *time.Timer
 	expiryAt int64 // When expiry fires; 0 if it is not set.
 }
 
-func newSubscription(b *Broker, t *topic, config *pb.Subscription, filter filter) *subscription {
-	return &subscription{broker: b, topic: t, config: config, filter: filter}
+func newSubscription(b *Broker, t *topic, config *pb.Subscription, wanted filter.Filter) *subscription {
+	return &subscription{broker: b, topic: t, config: config, filter: wanted}
 }
 
 func (s *subscription) delete() {
 	s.deleted = true
+	s.followPushConfig()
 	s.replace(nil)
 	if s.expiry != nil {
 		s.expiry.Stop()
@@ -48,11 +56,24 @@ func (s *subscription) delete() {
 	delete(s.broker.subscriptions, s.config.Name)
 }
 
+// pullRefusal says why s cannot be pulled from, or is nil.
+func (s *subscription) pullRefusal() error {
+	switch {
+	case s.deleted:
+		return notFound(s.config.Name)
+	case s.config.Detached:
+		return status.Error(codes.FailedPrecondition, "the subscription is detached from its topic")
+	case s.pushes():
+		return status.Error(codes.FailedPrecondition, "a push subscription cannot be pulled from: clear its push_config first")
+	}
+	return nil
+}
+
 func (s *subscription) accept(published batch) {
 	if s.config.RetainAckedMessages {
 		s.history = append(s.history, published)
 	}
-	if s.filter == nil && !s.config.EnableMessageOrdering {
+	if s.filter.IsZero() && !s.config.EnableMessageOrdering {
 		s.backlog.batches.pushBack(published)
 		s.stats.Backlog += published.count
 	} else {
@@ -64,7 +85,10 @@ func (s *subscription) accept(published batch) {
 }
 
 func (s *subscription) add(m message) {
-	if s.filter != nil && !s.filter(m) {
+	if !s.filter.IsZero() && !s.filter.MatchesLookup(func(key string) (string, bool) {
+		value, found := m.attribute(key)
+		return string(value), found
+	}) {
 		return
 	}
 	s.stats.Backlog++
@@ -88,6 +112,9 @@ func (s *subscription) unacked() []message {
 func (s *subscription) replace(messages []message) {
 	for l := s.leases.earliest(); l != nil; l = s.leases.earliest() {
 		s.leases.remove(l)
+	}
+	for _, timer := range s.backlog.backingOff {
+		timer.Stop()
 	}
 	s.backlog, s.stats.Backlog = backlog{}, 0
 	slices.SortFunc(messages, func(a, b message) int { return cmp.Compare(a.id, b.id) })
@@ -114,12 +141,8 @@ func (s *subscription) giveBack(l *lease) {
 	if l.lane != nil {
 		s.recallSuccessors(l)
 	}
-	switch {
-	case s.deadLetter(l.message):
-	case l.lane != nil:
-		l.lane.waiting.pushFront(l.message)
-	default:
-		s.backlog.singles.pushBack(l.message)
+	if !s.deadLetter(l.message) {
+		s.redeliver(l)
 	}
 	if l.lane != nil {
 		s.backlog.review(l.lane)
@@ -160,7 +183,7 @@ func (s *subscription) deadLetter(m message) bool {
 	wire = appendAttribute(wire, prefix+"Subscription", shortName(s.config.Name))
 	wire = appendAttribute(wire, prefix+"SubscriptionProject", strings.Split(s.config.Name, "/")[1])
 	wire = appendAttribute(wire, prefix+"TopicPublishTime", time.Unix(0, m.published).UTC().Format(time.RFC3339Nano))
-	s.broker.store(t, []body{{wire: wire, orderingKey: m.orderingKey}}, 1)
+	s.broker.store(t, []body{{wire: wire, orderingKey: m.orderingKey}}, 1, time.Now())
 	s.stats.Backlog--
 	s.stats.DeadLettered++
 	return true

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -33,8 +34,10 @@ func start(t *testing.T) *Emulator {
 	return e
 }
 
-func TestPullHandsBackWhatItsClientLeft(t *testing.T) {
-	const topic, sub = "projects/test/topics/orders", "projects/test/subscriptions/orders"
+const topic, sub = "projects/test/topics/orders", "projects/test/subscriptions/orders"
+
+// startWithSubscription also returns a function that makes a call.
+func startWithSubscription(t *testing.T) (*Emulator, func(context.Context, broker.Method, proto.Message, codes.Code) []byte) {
 	e := start(t)
 	call := func(ctx context.Context, method broker.Method, request proto.Message, want codes.Code) []byte {
 		t.Helper()
@@ -49,6 +52,26 @@ func TestPullHandsBackWhatItsClientLeft(t *testing.T) {
 	}
 	call(t.Context(), broker.CreateTopic, &pb.Topic{Name: topic}, codes.OK)
 	call(t.Context(), broker.CreateSubscription, &pb.Subscription{Name: sub, Topic: topic, AckDeadlineSeconds: 600}, codes.OK)
+	return e, call
+}
+
+func TestBacklogIsTrueWhenAnAckMeetsAnExpiry(t *testing.T) {
+	e, call := startWithSubscription(t)
+	for range 100 {
+		call(t.Context(), broker.Publish, &pb.PublishRequest{Topic: topic, Messages: []*pb.PubsubMessage{{Data: []byte("x")}}}, codes.OK)
+		received := decode[pb.PullResponse](call(t.Context(), broker.Pull, &pb.PullRequest{Subscription: sub, MaxMessages: 1000}, codes.OK)).ReceivedMessages
+		if backlog := e.Stats(sub).Backlog; backlog != len(received) {
+			t.Fatalf("the backlog is said to be %d, and the emulator has %d", backlog, len(received))
+		}
+		var expiry sync.WaitGroup
+		expiry.Go(func() { e.ExpireLeases(func(string) bool { return true }) })
+		call(t.Context(), broker.Acknowledge, &pb.AcknowledgeRequest{Subscription: sub, AckIds: ackIDs(received)}, codes.OK)
+		expiry.Wait()
+	}
+}
+
+func TestPullHandsBackWhatItsClientLeft(t *testing.T) {
+	e, call := startWithSubscription(t)
 	call(t.Context(), broker.Publish, &pb.PublishRequest{Topic: topic, Messages: []*pb.PubsubMessage{{Data: []byte("x")}}}, codes.OK)
 
 	pull := &pb.PullRequest{Subscription: sub, MaxMessages: 1}

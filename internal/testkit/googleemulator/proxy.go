@@ -27,6 +27,9 @@ type Emulator struct {
 	process *process
 	conn    *grpc.ClientConn
 	ledger  ledger
+	// expiring keeps an ack and ExpireLeases apart, so that the ledger and the
+	// emulator agree on which came first.
+	expiring sync.RWMutex
 }
 
 // Start starts an emulator on loopback. The error may wrap [ErrNotInstalled].
@@ -46,6 +49,9 @@ func Start() (*Emulator, error) {
 	return &Emulator{process: p, conn: conn, ledger: ledger{accounts: map[string]*account{}}}, nil
 }
 
+// Addr returns the HOST:PORT of the emulator itself, with no proxy before it.
+func (e *Emulator) Addr() string { return e.process.address }
+
 // Close ends the emulator's processes.
 func (e *Emulator) Close() {
 	e.conn.Close()
@@ -58,6 +64,8 @@ func (e *Emulator) Stats(subscription string) broker.Stats { return e.ledger.sta
 
 // ExpireLeases nacks all that is outstanding, which to the emulator is the same.
 func (e *Emulator) ExpireLeases(match func(subscription string) bool) {
+	e.expiring.Lock()
+	defer e.expiring.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
 	for subscription, ackIDs := range e.ledger.expire(match) {
@@ -69,6 +77,10 @@ func (e *Emulator) ExpireLeases(match func(subscription string) bool) {
 func (e *Emulator) Call(ctx context.Context, method broker.Method, request []byte) ([]byte, error) {
 	if method == broker.Pull {
 		return e.pull(ctx, request)
+	}
+	if method == broker.Acknowledge {
+		e.expiring.RLock()
+		defer e.expiring.RUnlock()
 	}
 	if method == broker.ModifyAckDeadline {
 		e.ledger.recordModification(request)

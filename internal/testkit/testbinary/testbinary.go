@@ -72,13 +72,14 @@ func Path(t testing.TB) string {
 }
 
 // Command returns the command with args, for a test that sets its input, output
-// or environment before StartCommand. The developer's own emulator, project and
-// credentials are left out of that environment.
+// or environment before StartCommand. The developer's own emulator, project, flags
+// and credentials are left out of that environment.
 func Command(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(Path(t), args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "PUBSUB_") || strings.HasPrefix(variable, "GOOGLE_")
+		isFlag := strings.HasPrefix(variable, "BEAMPUBSUB_") && !strings.HasPrefix(variable, "BEAMPUBSUB_FLINK")
+		return isFlag || strings.HasPrefix(variable, "PUBSUB_") || strings.HasPrefix(variable, "GOOGLE_")
 	})
 	return cmd
 }

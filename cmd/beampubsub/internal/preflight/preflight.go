@@ -63,7 +63,7 @@ func (r Route) Guard(ctx context.Context, run func(context.Context) error) error
 }
 
 func (r Route) check(ctx context.Context) error {
-	subscription, err := r.lookUp(ctx)
+	subscription, err := LookUp(ctx, r.Connection, r.Subscription)
 	switch {
 	case err != nil:
 		slog.Debug("the subscription's settings cannot be read", "subscription", r.Subscription, "error", err)
@@ -77,13 +77,14 @@ func (r Route) check(ctx context.Context) error {
 	return nil
 }
 
-func (r Route) lookUp(ctx context.Context) (*pubsubpb.Subscription, error) {
-	conn, err := dial.Open(r.Connection)
+// LookUp returns the settings of a subscription.
+func LookUp(ctx context.Context, c connector.Connection, subscription string) (*pubsubpb.Subscription, error) {
+	conn, err := dial.Open(c)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { go conn.Close() }() // It blocks if the peer has stopped reading.
-	ctx, cancel := context.WithTimeout(dial.Routed(ctx, "subscription", r.Subscription), lookUpTimeout)
+	ctx, cancel := context.WithTimeout(dial.Routed(ctx, "subscription", subscription), lookUpTimeout)
 	defer cancel()
-	return pubsubpb.NewSubscriberClient(conn).GetSubscription(ctx, &pubsubpb.GetSubscriptionRequest{Subscription: r.Subscription})
+	return pubsubpb.NewSubscriberClient(conn).GetSubscription(ctx, &pubsubpb.GetSubscriptionRequest{Subscription: subscription})
 }

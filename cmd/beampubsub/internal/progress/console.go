@@ -17,33 +17,36 @@ const (
 )
 
 // A Console writes whole lines to an output, above the live line if one shows.
+// It never makes a writer wait for the output.
 type Console struct {
-	out io.Writer
+	backlog backlog
 
 	mu   sync.Mutex
 	live string
 }
 
 // NewConsole returns a Console on out.
-func NewConsole(out io.Writer) *Console { return &Console{out: out} }
+func NewConsole(out io.Writer) *Console { return &Console{backlog: backlog{out: out}} }
 
 // Write writes lines, which end with a newline.
 func (c *Console) Write(lines []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.live == "" {
-		return c.out.Write(lines)
-	}
-	if _, err := io.WriteString(c.out, eraseLine+string(lines)+c.live); err != nil {
-		return 0, err
+		c.backlog.add(string(lines))
+	} else {
+		c.backlog.add(eraseLine + string(lines) + c.live)
 	}
 	return len(lines), nil
 }
 
+// Flush waits until all has been written, but no longer than limit.
+func (c *Console) Flush(limit time.Duration) { c.backlog.flush(limit) }
+
 // Show keeps the process's counts on the last line until hide is called. It
 // does nothing unless the output is a terminal that can redraw.
 func (c *Console) Show(f Figures) (hide func()) {
-	terminal, ok := c.out.(*os.File)
+	terminal, ok := c.backlog.out.(*os.File)
 	if !ok || !IsTerminal(terminal) || os.Getenv("TERM") == "dumb" {
 		return func() {}
 	}
@@ -80,7 +83,7 @@ func (c *Console) draw(line string) {
 	defer c.mu.Unlock()
 	if line != c.live {
 		c.live = line
-		_, _ = io.WriteString(c.out, eraseLine+line) // There is nowhere to report a lost terminal.
+		c.backlog.add(eraseLine + line)
 	}
 }
 

@@ -4,6 +4,7 @@ package progress
 
 import (
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -12,7 +13,9 @@ import (
 
 // Figures says which counts a command reports even when they are zero.
 type Figures struct {
-	Reads, Publishes bool
+	Reads, Publishes, Archives bool
+	// Windows adds late messages, if there are any.
+	Windows bool
 }
 
 // Summary describes a whole run.
@@ -32,19 +35,43 @@ func (f Figures) live(c, earlier metrics.Counts, interval time.Duration) string 
 
 func (f Figures) list(c metrics.Counts) string {
 	var parts []string
+	for _, count := range f.shown(c) {
+		parts = append(parts, fmt.Sprintf("%s %v", count.Key, count.Value))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// Attrs returns the counts of a whole run as the fields of a log line.
+func (f Figures) Attrs(c metrics.Counts) []slog.Attr {
+	c.Held = 0
+	counts := f.shown(c)
+	for i := range counts {
+		counts[i].Key = strings.NewReplacer(" ", "_", "-", "_").Replace(counts[i].Key)
+	}
+	return counts
+}
+
+func (f Figures) shown(c metrics.Counts) (counts []slog.Attr) {
 	add := func(name string, value int64, always bool) {
 		if always || value != 0 {
-			parts = append(parts, fmt.Sprintf("%s %d", name, value))
+			counts = append(counts, slog.Int64(name, value))
 		}
 	}
 	add("received", c.Received, f.Reads)
 	add("published", c.Published-c.DeadLettered, f.Publishes) // Their records were published too.
+	add("archived", c.Archived, f.Archives)
+	add("files", c.ArchiveFiles, f.Archives)
 	add("acked", c.Acked, f.Reads)
+	add("filtered out", c.Filtered, false)
 	add("held", c.Held, false)
 	add("handed back", c.Nacked, false)
+	if f.Windows {
+		add("late", c.Late, false)
+	}
+	add("moved to another window", c.Moved, false)
 	add("failed", c.Failed, false)
 	add("dead-lettered", c.DeadLettered, false)
 	add("dropped", c.Dropped, false)
 	add("restarts", c.Restarts, false)
-	return strings.Join(parts, ", ")
+	return counts
 }

@@ -37,6 +37,7 @@ func TestLogsGoAboveTheLiveLine(t *testing.T) {
 	fmt.Fprintln(console, "during")
 	console.draw("")
 	fmt.Fprintln(console, "after")
+	console.Flush(time.Minute)
 
 	const live = "received 60, acked 50, held 10 (100/s)"
 	if want := "before\n" + eraseLine + live + eraseLine + "during\n" + live + eraseLine + "after\n"; screen.String() != want {

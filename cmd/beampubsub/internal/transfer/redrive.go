@@ -5,34 +5,40 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
+	"io"
 	"log/slog"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/accumulator"
 	"github.com/beampubsub/beampubsub/internal/client/limits"
-	"github.com/beampubsub/beampubsub/internal/client/names"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
-	"github.com/beampubsub/beampubsub/internal/message/deadletter"
+	"github.com/beampubsub/beampubsub/internal/message/filter"
+	"github.com/beampubsub/beampubsub/internal/metrics"
 )
 
-// Redrive publishes dead letters again, and acks each record once its message is published.
+// Redrive publishes dead letters again, ours and the service's, and acks each
+// record once its message is published.
 type Redrive struct {
 	Policy
 	Reading
 	// Publisher's topic, if set, takes every message. Otherwise each goes to the
-	// topic that refused it.
+	// topic that refused it, or else to the one that it was read from.
 	Publisher publisher.Config
+	// Filter picks the records to redrive. The others stay in the subscription.
+	Filter filter.Filter
+	// DryRun, if set, is given a table of what would be redriven. Nothing is then
+	// published or acked.
+	DryRun io.Writer
 }
 
 // fate is what is done with a record.
 type fate int
 
 const (
-	handBack fate = iota // The attempt failed before its message was published.
+	handBack fate = iota // The attempt ended before its message was published.
 	done
-	// keep is for a record that cannot be redriven. It stays leased until the
+	// keep is for a record that stays in the subscription. It is leased until the
 	// end, since one that is handed back returns at once.
 	keep
 )
@@ -40,34 +46,30 @@ const (
 // redriving is a Redrive under way.
 type redriving struct {
 	Redrive
-	kept map[string]bool // By the ID of the record.
-	// missing has the topics that were looked up, and an error for each that is gone.
-	missing map[string]error
-	// copies has the hashed IDs of the messages that we published. A job that
-	// fails on one again sends it back here, and it must not go round for ever.
-	copies map[uint64]bool
-	seed   maphash.Seed
+	kept   map[string]bool // By the ID of the record.
+	routes *routes
+	copies *copies
+	tally  tally
 }
 
-// These bound memory. A copy that was forgotten goes round once more, and a
-// topic is looked up again.
-const (
-	maxCopies = 2_000_000
-	maxTopics = 10_000
-)
-
 // Run redrives until the subscription is idle or ctx ends. A record that cannot
-// be redriven is logged once and stays in the subscription, and Run's error
-// counts those.
+// be redriven stays in the subscription, and Run's error counts those.
 func (r Redrive) Run(ctx context.Context) error {
 	// What is refused goes nowhere, so a long run of refusals does no harm.
 	r.Publisher.MaxRefusals = publisher.Off
-	state := &redriving{r, map[string]bool{}, map[string]error{}, map[uint64]bool{}, maphash.MakeSeed()}
-	err := r.run(ctx, state.attempt)
-	if len(state.kept) > 0 {
-		err = errors.Join(err, fmt.Errorf("%d of the records could not be redriven, and stay in %s: the lines above say why", len(state.kept), r.Subscription))
+	if r.DryRun != nil {
+		r.UntilIdle = cmp.Or(r.UntilIdle, DefaultLookIdle)
 	}
-	return err
+	state := &redriving{Redrive: r, kept: map[string]bool{}, routes: newRoutes(r.Publisher), copies: newCopies()}
+	switch err := r.run(ctx, state.attempt); {
+	case r.DryRun == nil:
+		return errors.Join(err, state.tally.failure(r.Subscription))
+	case err != nil:
+		return err
+	case ctx.Err() != nil:
+		slog.Warn("stopped before the subscription was idle, so there may be more dead letters than were counted")
+	}
+	return state.tally.print(r.DryRun)
 }
 
 func (r *redriving) attempt(a *attempt) error {
@@ -75,14 +77,20 @@ func (r *redriving) attempt(a *attempt) error {
 	if err != nil {
 		return err
 	}
-	from, err := a.openFeed(r.Reading)
+	from, err := a.openIntake(r.Reading)
 	if err != nil {
 		return err
 	}
 	for {
-		batches, err := gather(a.stopping, from)
-		if err != nil || len(batches) == 0 {
+		batches, err := gather(a.stopping, from, min(limits.RequestMessages, r.atOnce(r.Publisher.Rate)))
+		if err != nil {
 			return err
+		}
+		if len(batches) == 0 {
+			if from.keeping {
+				slog.Warn("the subscription is ordered, so the records that stay in it may hide later ones of their ordering keys")
+			}
+			return nil
 		}
 		if err := r.send(a, from, to, batches); err != nil {
 			return err
@@ -90,38 +98,33 @@ func (r *redriving) attempt(a *attempt) error {
 	}
 }
 
-// gather waits for a batch, and adds those that are ready until they would fill a request.
-func gather(ctx context.Context, from *feed) (batches []subscriber.Batch, err error) {
+// gather waits for a batch, and adds those that are ready, up to so many messages.
+func gather(ctx context.Context, from *intake, room int) (batches []subscriber.Batch, err error) {
 	batch, err := from.next(ctx)
-	for messages := 0; len(batch.Messages) > 0; batch, err = from.Take() {
+	for ; len(batch.Messages) > 0; batch, err = from.Take() {
+		batch = from.PutBack(batch, room)
 		batches = append(batches, batch)
-		if messages += len(batch.Messages); messages >= limits.RequestMessages {
+		if room -= len(batch.Messages); room == 0 {
 			break
 		}
 	}
 	return batches, err
 }
 
-func (r *redriving) send(a *attempt, from *feed, to *publisher.Publisher, batches []subscriber.Batch) error {
-	bundle := to.Begin(accumulator.Wants{Published: true, Failures: true})
+// send publishes the messages in the batches, and settles each record.
+func (r *redriving) send(a *attempt, from *intake, to *publisher.Publisher, batches []subscriber.Batch) error {
+	bundle := to.Begin(accumulator.Wants{Published: true, Failures: true, Stopping: a.stopping.Done()})
 	defer bundle.End()
-	var err error
-	for _, batch := range batches {
-		for _, record := range batch.Messages {
-			if m, ok := r.restore(a.working, to, record); ok && err == nil && !isRepeat(from, m, record.ID) {
-				err = bundle.Append(a.working, &m, nil, record.ID)
-			}
-		}
-	}
+	repeats, err := r.appendAll(a, from, to, bundle, batches)
 	err = cmp.Or(bundle.Wait(a.working), err)
 
-	published := map[string]bool{}
+	finished := map[string]bool{}
 	for _, outcome := range bundle.Take() {
-		if id := outcome.Tag.(string); outcome.Reason == "" {
-			published[id], a.progressed = true, true
-			r.noteCopy(outcome.Message.ID)
+		if l := outcome.Tag.(*letter); outcome.Reason == "" {
+			finished[l.recordID], a.progressed = true, true
+			r.copies.add(l, outcome.Message.ID)
 		} else {
-			r.keep(id, fmt.Errorf("it is still %s for topic %.300q: %s", outcome.Reason, outcome.Message.Topic, outcome.Detail))
+			r.keep(l, &obstacle{stillRefused, fmt.Errorf("it is still %s for topic %.300q: %s", outcome.Reason, outcome.Message.Topic, outcome.Detail)})
 		}
 	}
 	for _, batch := range batches {
@@ -130,7 +133,7 @@ func (r *redriving) send(a *attempt, from *feed, to *publisher.Publisher, batche
 			switch {
 			case r.kept[record.ID]:
 				fates[i] = keep
-			case err == nil || published[record.ID]:
+			case finished[record.ID], repeats[record.ID] && err == nil:
 				fates[i] = done
 			}
 		}
@@ -143,68 +146,69 @@ func (r *redriving) send(a *attempt, from *feed, to *publisher.Publisher, batche
 	return err
 }
 
-// restore returns the message in a record, addressed, unless the record is to be kept.
-func (r *redriving) restore(ctx context.Context, to *publisher.Publisher, record connector.Message) (m connector.Message, ok bool) {
+// appendAll gives the bundle each message that can go back, until a stop. It
+// returns the IDs of the records that only repeat a message.
+func (r *redriving) appendAll(a *attempt, from *intake, to *publisher.Publisher, bundle *accumulator.Group, batches []subscriber.Batch) (repeats map[string]bool, err error) {
+	repeats = map[string]bool{}
+	for _, batch := range batches {
+		for _, record := range batch.Messages {
+			switch l, err := r.choose(a.stopping, to, record); {
+			case a.stopping.Err() != nil:
+				return repeats, nil
+			case err != nil:
+				return repeats, err
+			case l == nil:
+			case isRepeat(from, l):
+				repeats[record.ID] = true
+			default:
+				if err := bundle.Append(a.working, &l.Message, nil, l); err != nil {
+					return repeats, err
+				}
+			}
+		}
+	}
+	return repeats, nil
+}
+
+// choose returns the letter in a record, addressed, or nil if the record stays.
+func (r *redriving) choose(ctx context.Context, to *publisher.Publisher, record connector.Message) (*letter, error) {
 	if r.kept[record.ID] {
-		return m, false
+		return nil, nil
 	}
-	letter, err := deadletter.Decode(record)
-	m = letter.Message
-	m.Topic = cmp.Or(r.Publisher.Topic, m.Topic)
-	switch {
-	case err != nil:
-	case letter.Reason == connector.Unencodable:
-		err = fmt.Errorf("it holds a print of an element that never became a message (%.200q)", letter.Detail)
-	case m.Topic == "":
-		err = fmt.Errorf("its message was %.40q before it had a topic: give one with --topic", letter.Reason)
-	case r.copies[maphash.String(r.seed, letter.Message.ID)]:
-		err = fmt.Errorf("its message was redriven, and has failed again (%.200q): mend the cause first", letter.Detail)
-	case r.Publisher.Topic == "":
-		err = r.lookUp(ctx, to, m.Topic)
+	l, err := openLetter(record)
+	if !r.Filter.MatchesLookup(l.attribute) {
+		r.kept[record.ID] = true
+		metrics.ForSource(r.Subscription).Filtered.Inc()
+		return nil, nil
 	}
-	if err != nil {
-		r.keep(record.ID, err)
+	if err == nil {
+		err = r.routes.address(ctx, to, l)
 	}
-	return m, err == nil
+	if err == nil && r.copies.has(l) {
+		err = &obstacle{failedAgain, fmt.Errorf("its message was redriven, and has failed again (%.200q): mend the cause first", cmp.Or(l.detail, l.cause))}
+	}
+	if stays, ok := errors.AsType[*obstacle](err); ok || err == nil && r.DryRun != nil {
+		r.keep(l, stays)
+		return nil, nil
+	}
+	return l, err
 }
 
-// lookUp finds out a topic that is gone before a publish does, which would fail
-// the records of all other topics with it.
-func (r *redriving) lookUp(ctx context.Context, to *publisher.Publisher, topic string) error {
-	err, known := r.missing[topic]
-	if !known {
-		if len(r.missing) == maxTopics {
-			clear(r.missing)
-		}
-		if _, err = names.Topic("", topic); err == nil {
-			err = to.Missing(ctx, topic)
-		}
-		r.missing[topic] = err
-	}
-	return err
-}
-
-// isRepeat reports whether m's topic has been sent a message with its ID
+// isRepeat reports whether l's topic has been sent a message with its ID
 // attribute. The message's own ID says nothing: all that a pipeline made of one
 // input may share it.
-func isRepeat(from *feed, m connector.Message, recordID string) bool {
-	key := connector.Message{ID: recordID}
-	if id := m.Attributes[from.IDAttribute]; id != "" {
-		key.Attributes = map[string]string{from.IDAttribute: m.Topic + " " + id}
+func isRepeat(from *intake, l *letter) bool {
+	key := connector.Message{ID: l.recordID}
+	if id := l.Attributes[from.IDAttribute]; id != "" {
+		key.Attributes = map[string]string{from.IDAttribute: l.Topic + " " + id}
 	}
 	return from.isDuplicate(&key)
 }
 
-func (r *redriving) noteCopy(id string) {
-	if len(r.copies) == maxCopies {
-		clear(r.copies)
-	}
-	r.copies[maphash.String(r.seed, id)] = true
-}
-
-func (r *redriving) keep(id string, why error) {
-	if !r.kept[id] {
-		r.kept[id] = true
-		slog.Warn("a record cannot be redriven, and stays in the subscription", "messageId", id, "why", why.Error())
+// keep leaves a record in the subscription. Only a dry run does so with no obstacle.
+func (r *redriving) keep(l *letter, why *obstacle) {
+	if !r.kept[l.recordID] {
+		r.kept[l.recordID] = true
+		r.tally.add(l, why)
 	}
 }

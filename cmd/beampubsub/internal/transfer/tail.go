@@ -28,7 +28,8 @@ const (
 const (
 	// lookBytes is large, since a look cannot make room by acking.
 	lookBytes = 1 << 30
-	// lastWrite is how long a stop waits for a write, whose reader may never return.
+	// lastWrite is how long a stop waits for a reader, which may never return, to
+	// take a whole line.
 	lastWrite = 200 * time.Millisecond
 )
 
@@ -44,39 +45,67 @@ type Tail struct {
 	Max int
 	// Ack acks each message once it is written. Without it, all are handed back.
 	Ack bool
+	// Schema, if set, is used for lines.JSON in place of those that the messages name.
+	Schema *connector.Schema
 }
 
 // Run prints until it has Max messages, the subscription is idle, the output's
 // reader has gone, or ctx ends.
 func (t Tail) Run(ctx context.Context) error {
-	if !t.Ack {
-		return t.look(ctx)
+	p, run := t.newPrinter(), t.look
+	if t.Ack {
+		run = t.take
 	}
-	out := newOutput(t.Output)
+	err := run(ctx, p)
+	return errors.Join(err, p.decoder.summary())
+}
+
+// open begins an attempt's read.
+func (t Tail) open(a *attempt, p *printer) (*intake, error) {
+	if t.Format == lines.JSON {
+		if err := p.decoder.prepare(a, t.Config, t.Schema); err != nil {
+			return nil, err
+		}
+	}
+	return a.openIntake(t.Reading)
+}
+
+// take acks each message once it is written.
+func (t Tail) take(ctx context.Context, p *printer) error {
+	out, err := newOutput(t.Output, t.Format.IsStump)
+	if err != nil {
+		return err
+	}
 	defer out.restore()
 	if t.Max > 0 {
 		t.MaxMessages = min(t.Max, cmp.Or(t.MaxMessages, subscriber.DefaultMaxMessages))
 	}
-	p := t.newPrinter()
+	p.warned = map[string]bool{}
 	return t.run(ctx, func(a *attempt) error {
-		f, err := a.openFeed(t.Reading)
+		in, err := t.open(a, p)
 		if err != nil {
 			return err
 		}
-		written := &acker{from: f}
+		written := &acker{from: in}
 		defer func() { a.progressed = written.flush() }()
 		// If a write blocks, the close hands its messages back.
-		return t.awaitWrites(ctx, func() error {
+		return t.awaitWrites(a, out, func() error {
 			for p.left > 0 {
-				batch, err := f.next(ctx)
+				batch, err := in.next(ctx)
 				if err != nil || len(batch.Messages) == 0 {
 					return err
 				}
-				n, lines := p.render(f, batch.Messages[:min(len(batch.Messages), out.atOnce)])
+				printed, lines, err := p.render(ctx, in, batch.Messages[:min(len(batch.Messages), out.atOnce)])
+				if len(printed) == 0 {
+					return err
+				}
 				if err := out.deliver(lines); err != nil {
 					return writeFailure(err)
 				}
-				written.add(f.PutBack(batch, n).Lease)
+				written.addPrinted(in.PutBack(batch, len(printed)).Lease, printed)
+				if err != nil {
+					return err
+				}
 			}
 			return nil
 		})
@@ -84,32 +113,40 @@ func (t Tail) Run(ctx context.Context) error {
 }
 
 // look hands messages back as soon as it has them, however slow the output is.
-func (t Tail) look(ctx context.Context) error {
+func (t Tail) look(ctx context.Context, p *printer) error {
 	t.Max, t.UntilIdle = cmp.Or(t.Max, DefaultLookMax), cmp.Or(t.UntilIdle, DefaultLookIdle)
+	p.left, p.looks = t.Max, true
 	t.MaxBytes = cmp.Or(t.MaxBytes, lookBytes)
 	// Each message that is handed back uses up a delivery attempt, so ask for no more.
 	if t.MaxMessages = t.Max; t.IDAttribute != "" {
 		t.MaxMessages = max(t.Max, subscriber.DefaultMaxMessages)
 	}
-	p, unwritten := t.newPrinter(), newQueue[[]byte](math.MaxInt)
+	unwritten := newQueue[[]byte](math.MaxInt)
 	written := make(chan error, 1)
 	go func() { written <- writeAll(t.Output, unwritten) }()
 
 	err := t.run(ctx, func(a *attempt) error {
-		f, err := a.openFeed(t.Reading)
+		in, err := t.open(a, p)
 		for err == nil && p.left > 0 {
 			var batch subscriber.Batch
-			if batch, err = f.next(ctx); len(batch.Messages) == 0 {
+			if batch, err = in.next(ctx); len(batch.Messages) == 0 {
 				break
 			}
-			_, lines := p.render(f, batch.Messages)
+			var lines []byte
+			_, lines, err = p.render(ctx, in, batch.Messages)
 			unwritten.put(ctx, lines, len(lines))
-			f.keeping = true
+			in.keeping = true
 		}
 		return err
 	})
 	unwritten.end(nil)
-	return errors.Join(err, t.awaitWrites(ctx, func() error { return <-written }))
+	select {
+	case failure := <-written:
+		return errors.Join(err, failure)
+	case <-ctx.Done():
+		_, failure := t.awaitBriefly(written)
+		return errors.Join(err, failure)
+	}
 }
 
 func writeAll(out io.Writer, unwritten *queue[[]byte]) error {
@@ -126,20 +163,32 @@ func writeAll(out io.Writer, unwritten *queue[[]byte]) error {
 	}
 }
 
-// awaitWrites runs write, and leaves it behind if it holds up a stop.
-func (t Tail) awaitWrites(ctx context.Context, write func() error) error {
+// awaitWrites runs write. A stop waits for it to finish a line, within the budget,
+// but hardly for the reader to take one: that message is handed back instead.
+func (t Tail) awaitWrites(a *attempt, out *output, write func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- write() }()
 	select {
 	case err := <-done:
 		return err
-	case <-ctx.Done():
+	case <-a.stopping.Done():
 	}
+	for {
+		switch ended, err := t.awaitBriefly(done); {
+		case ended || !out.midLine.Load():
+			return err
+		case a.working.Err() != nil:
+			return fmt.Errorf("the output did not take the rest of a line within the shutdown timeout of %v, so it ends in half a message, which stays in the subscription", t.ShutdownTimeout)
+		}
+	}
+}
+
+func (t Tail) awaitBriefly(done <-chan error) (ended bool, err error) {
 	select {
 	case err := <-done:
-		return err
-	case <-time.After(min(lastWrite, t.ShutdownTimeout/2)):
-		return nil
+		return true, err
+	case <-time.After(min(lastWrite, t.ShutdownTimeout/20)):
+		return false, nil
 	}
 }
 
@@ -157,7 +206,12 @@ type printer struct {
 	format   lines.Format
 	terminal bool
 	stamper  eventtime.Stamper
+	decoder  fromSchema
 	left     int
+	// looks makes a message that cannot be decoded use up one of those left.
+	looks bool
+	// warned has the losses that were logged. It is nil for a look, which loses nothing.
+	warned map[string]bool
 }
 
 func (t Tail) newPrinter() *printer {
@@ -169,14 +223,37 @@ func (t Tail) newPrinter() *printer {
 	}
 }
 
-// render returns the lines for the first n messages. A duplicate has none.
-func (p *printer) render(f *feed, messages []connector.Message) (n int, lines []byte) {
-	for ; n < len(messages) && p.left > 0; n++ {
-		if m := &messages[n]; !f.isDuplicate(m) {
-			_ = p.stamper.Stamp(m) // Only a strict one fails.
-			lines = p.format.Append(lines, *m, p.terminal)
+// render returns the lines for the first messages, and for each of those whether
+// it is dealt with: one that cannot be decoded is not. A duplicate has no line.
+// It stops early at a message whose schema cannot be fetched.
+func (p *printer) render(ctx context.Context, in *intake, messages []connector.Message) (printed []bool, text []byte, err error) {
+	for len(printed) < len(messages) && p.left > 0 {
+		m, ok := &messages[len(printed)], true
+		if p.format == lines.JSON {
+			if ok, err = p.decoder.decode(ctx, m); err != nil {
+				break
+			}
+		}
+		printed = append(printed, ok)
+		if !ok && p.looks {
 			p.left--
 		}
+		if ok && !in.isDuplicate(m) {
+			_ = p.stamper.Stamp(m) // Only a strict one fails.
+			text = p.format.Append(text, *m, p.terminal)
+			p.left--
+			p.warnOfLoss(m)
+		}
 	}
-	return n, lines
+	if ctx.Err() != nil {
+		err = nil // A stop ended the fetch, and hands the message back.
+	}
+	return printed, text, err
+}
+
+func (p *printer) warnOfLoss(m *connector.Message) {
+	if loss := p.format.Loss(m.Data); loss != "" && p.warned != nil && !p.warned[loss] {
+		p.warned[loss] = true
+		slog.Warn("a message "+loss+", so it cannot be read back from its line: --format jsonl keeps all. Further ones are not logged", "messageId", m.ID)
+	}
 }

@@ -8,12 +8,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/internal/lifecycle"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
 	"github.com/beampubsub/beampubsub/shutdown"
 )
@@ -24,6 +27,15 @@ type Policy struct {
 	Restarts        int
 }
 
+// atOnce is how many messages may be taken together at a rate, which is zero for
+// none, so that a stop can soon finish them.
+func (p Policy) atOnce(rate float64) int {
+	if rate == 0 {
+		return math.MaxInt
+	}
+	return max(1, int(rate*min(time.Second, p.ShutdownTimeout/5).Seconds()))
+}
+
 // attempt is one try at a transfer, and the clients that it has opened.
 type attempt struct {
 	// stopping ends when no new work is to be taken, and working when what is
@@ -32,6 +44,8 @@ type attempt struct {
 	progressed        bool
 
 	publishers, subscribers []*shutdown.Closer
+	// ackFailure is what a subscriber found out only as it closed.
+	ackFailure atomic.Pointer[error]
 }
 
 // run makes attempts until one ends for good, and closes the clients of each.
@@ -55,6 +69,9 @@ func (p Policy) run(ctx context.Context, try func(*attempt) error) error {
 			_, deadline = stop.Drain()
 		}
 		err := errors.Join(failure, a.close(deadline, p.ShutdownTimeout/5))
+		if late := a.ackFailure.Load(); late != nil {
+			err = errors.Join(err, fmt.Errorf("messages were not acked, and will be delivered again: %w", *late))
+		}
 		return lifecycle.Outcome{Err: err, Failed: failure != nil, Progressed: a.progressed}
 	})
 }
@@ -67,6 +84,7 @@ func (a *attempt) close(deadline time.Time, subscribersShare time.Duration) erro
 
 // openPublisher fails if the topic is missing, even when there is nothing to publish.
 func (a *attempt) openPublisher(config publisher.Config) (*publisher.Publisher, error) {
+	config.Tracer = tracing.From(a.working)
 	p, err := publisher.Open(config)
 	if err != nil {
 		return nil, err
@@ -81,10 +99,27 @@ func (a *attempt) openPublisher(config publisher.Config) (*publisher.Publisher, 
 }
 
 func (a *attempt) openSubscriber(config subscriber.Config) (*subscriber.Subscriber, error) {
+	config.Tracer = tracing.From(a.working)
 	s, err := subscriber.Open(config)
 	if err != nil {
 		return nil, err
 	}
-	a.subscribers = append(a.subscribers, worker.NewCloser(s, residue.Subscriber, config.Subscription))
+	a.subscribers = append(a.subscribers, worker.NewCloser(heardSubscriber{s, a}, residue.Subscriber, config.Subscription))
 	return s, nil
+}
+
+// heardSubscriber gives a failure of the last acks to the attempt, so that it is
+// the command's error and not residue.
+type heardSubscriber struct {
+	*subscriber.Subscriber
+	attempt *attempt
+}
+
+func (s heardSubscriber) Close(ctx context.Context) error {
+	err := s.Subscriber.Close(ctx)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	s.attempt.ackFailure.Store(&err)
+	return nil
 }

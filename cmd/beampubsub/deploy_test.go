@@ -1,0 +1,134 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
+	"github.com/beampubsub/beampubsub/pubsubtest"
+)
+
+// These tests hold the files in deploy/ to the command that they run.
+
+type probe struct {
+	HTTPGet struct{ Path string } `yaml:"httpGet"`
+}
+
+type container struct {
+	Name, Image string
+	Args        []string
+	Startup     probe `yaml:"startupProbe"`
+	Liveness    probe `yaml:"livenessProbe"`
+	Readiness   probe `yaml:"readinessProbe"`
+
+	grace time.Duration // Of its pod.
+}
+
+func readDeployFile(t *testing.T, name string) []byte {
+	content, err := os.ReadFile("../../deploy/" + name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return content
+}
+
+// ourContainers returns those of a manifest that run the command.
+func ourContainers(t *testing.T, name string) (ours []container) {
+	for documents := yaml.NewDecoder(bytes.NewReader(readDeployFile(t, "kubernetes/"+name))); ; {
+		var deployment struct {
+			Spec struct {
+				Template struct {
+					Spec struct {
+						GraceSeconds int `yaml:"terminationGracePeriodSeconds"`
+						Containers   []container
+						Sidecars     []container `yaml:"initContainers"`
+					}
+				}
+			}
+		}
+		if err := documents.Decode(&deployment); errors.Is(err, io.EOF) {
+			return ours
+		} else if err != nil {
+			t.Fatal(err)
+		}
+		pod := deployment.Spec.Template.Spec
+		for _, c := range slices.Concat(pod.Containers, pod.Sidecars) {
+			if c.grace = time.Duration(pod.GraceSeconds) * time.Second; strings.Contains(c.Image, "beampubsub") {
+				ours = append(ours, c)
+			}
+		}
+	}
+}
+
+// checkUsage checks a command line as the command does, without running its task.
+func checkUsage(t *testing.T, args []string, grace time.Duration) *app {
+	a := new(app)
+	root := a.root()
+	root.SetArgs(args)
+	if err := root.Execute(); err != nil || a.task == nil {
+		t.Errorf("%q: %v", args, err)
+	}
+	if grace <= a.shutdownTimeout+time.Second {
+		t.Errorf("%q would be killed after %v, within its shutdown timeout of %v", args, grace, a.shutdownTimeout)
+	}
+	return a
+}
+
+func TestTheManifestsUseTheCommandRightly(t *testing.T) {
+	t.Setenv("PUBSUB_EMULATOR_HOST", pubsubtest.New(t).Addr())
+	containers := slices.Concat(ourContainers(t, "relay.yaml"), ourContainers(t, "flink.yaml"))
+	if len(containers) != 3 {
+		t.Fatalf("want a relay, a pool and a submitter, got %+v", containers)
+	}
+	for _, c := range containers {
+		if a := checkUsage(t, c.Args, c.grace); a.metricsAddr != ":9464" || c.Liveness.HTTPGet.Path != "/healthz" || c.Image != containers[0].Image {
+			t.Errorf("got %+v", c)
+		}
+	}
+}
+
+func TestTheUnitUsesTheCommandRightly(t *testing.T) {
+	unit := string(readDeployFile(t, "systemd/beampubsub-relay.service"))
+	setting := func(name string) string {
+		return regexp.MustCompile(`(?m)^` + name + `=(.*)`).FindStringSubmatch(unit)[1]
+	}
+	for _, variable := range regexp.MustCompile(`(?m)^Environment=(\w+)=(.*)`).FindAllStringSubmatch(unit, -1) {
+		t.Setenv(variable[1], variable[2])
+	}
+	for flag, value := range map[string]string{"project": "shop", "subscription": "orders-in", "topic": "shipping", "emulator": pubsubtest.New(t).Addr()} {
+		t.Setenv(variableOf(flag), value)
+	}
+	grace, _ := time.ParseDuration(setting("TimeoutStopSec"))
+	if a := checkUsage(t, strings.Fields(setting("ExecStart"))[1:], grace); a.metricsAddr == "" || a.logFormat != jsonLog {
+		t.Errorf("the unit's variables were not taken: %+v", a)
+	}
+}
+
+func TestTheRelaysManifestRunsAndPassesItsProbes(t *testing.T) {
+	t.Parallel()
+	ps := pubsubtest.New(t, pubsubtest.Topic("orders", "orders-in"), pubsubtest.Topic("shipping", "shipping-in"))
+	c := ourContainers(t, "relay.yaml")[0]
+	relay := testbinary.Start(t, append(c.Args, "--emulator", ps.Addr(), "--project", pubsubtest.Project, "--metrics-addr", "127.0.0.1:0")...)
+	address := relay.AwaitStderr(`serving metrics.*?(127\.0\.0\.1:\d+)`)[1]
+	ps.Publish("orders", pubsubtest.Text("tea")...)
+	ps.Await("shipping-in", 1)
+	for _, p := range []probe{c.Startup, c.Liveness, c.Readiness} {
+		ps.Eventually("an answer to "+p.HTTPGet.Path, func() bool {
+			response, err := http.Get("http://" + address + p.HTTPGet.Path)
+			return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+		})
+	}
+	relay.Signal(syscall.SIGTERM)
+	expect(t, relay.Wait(c.grace), exitClean)
+}

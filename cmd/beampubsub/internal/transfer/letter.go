@@ -1,0 +1,97 @@
+package transfer
+
+import (
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/message/deadletter"
+)
+
+// letter is the message in a dead-letter record.
+type letter struct {
+	connector.Message
+	// cause is the failure's reason, or tooManyAttempts for a letter of the service's.
+	cause, detail string
+
+	recordID         string
+	recordAttributes map[string]string
+}
+
+const tooManyAttempts = "too many attempts"
+
+// openLetter reads a record. The letter that comes with an obstacle is as much as could be read.
+func openLetter(record connector.Message) (*letter, error) {
+	l := &letter{recordID: record.ID, recordAttributes: record.Attributes}
+	// The service's marks come first, since it may have forwarded a record of ours.
+	if original, ok := deadletter.Forwarded(record); ok {
+		l.Message, l.cause = original, tooManyAttempts
+		return l, nil
+	}
+	ours, err := deadletter.Decode(record)
+	if err != nil {
+		return l, &obstacle{unreadable, err}
+	}
+	l.Message, l.cause, l.detail = ours.Message, string(ours.Reason), ours.Detail
+	if ours.Reason == connector.Unencodable {
+		return l, &obstacle{noMessage, fmt.Errorf("it holds a print of an element that never became a message (%.200q)", ours.Detail)}
+	}
+	return l, nil
+}
+
+// attribute lets a filter see the message's attributes, and behind them the record's.
+func (l *letter) attribute(key string) (value string, found bool) {
+	if value, found = l.Attributes[key]; !found {
+		value, found = l.recordAttributes[key]
+	}
+	return value, found
+}
+
+// copies remembers what a redrive has published. A job that fails on a message
+// again sends it back here, and it must not go round for ever.
+type copies struct {
+	began  time.Time
+	seed   maphash.Seed
+	hashes map[uint64]bool
+}
+
+// maxCopies bounds memory. A copy that was forgotten goes round once more.
+const maxCopies = 2_000_000
+
+func newCopies() *copies {
+	// The service states a publish time in milliseconds.
+	return &copies{began: time.Now().Truncate(time.Millisecond), seed: maphash.MakeSeed(), hashes: map[uint64]bool{}}
+}
+
+// add notes that l was published, and given an ID.
+func (c *copies) add(l *letter, id string) {
+	if len(c.hashes) >= maxCopies {
+		clear(c.hashes)
+	}
+	c.hashes[maphash.String(c.seed, id)], c.hashes[c.contents(l)] = true, true
+}
+
+func (c *copies) has(l *letter) bool {
+	if l.cause != tooManyAttempts {
+		return c.hashes[maphash.String(c.seed, l.ID)]
+	}
+	// The service does not keep the ID. Equal messages from before this run are no copies.
+	return !l.PublishTime.Before(c.began) && c.hashes[c.contents(l)]
+}
+
+func (c *copies) contents(l *letter) uint64 {
+	var h maphash.Hash
+	h.SetSeed(c.seed)
+	h.Write(l.Data)
+	for _, key := range slices.Sorted(maps.Keys(l.Attributes)) {
+		if !strings.HasPrefix(key, "goog") { // The service and the sink change these.
+			h.WriteString(key)
+			h.WriteString(l.Attributes[key])
+		}
+	}
+	return h.Sum64()
+}

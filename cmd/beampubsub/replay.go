@@ -1,0 +1,137 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/progress"
+	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/transfer"
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/archive/format"
+	"github.com/beampubsub/beampubsub/internal/archive/store"
+	"github.com/beampubsub/beampubsub/internal/client/limits"
+)
+
+func (a *app) replay() *cobra.Command {
+	var (
+		f      clientFlags
+		replay transfer.Replay
+	)
+	cmd := &cobra.Command{
+		Use:   "replay --topic T PATH...",
+		Short: "Publish an archive's messages again",
+		Long: `Publish the messages of an archive's files or folders, local or gs://, with their
+data, attributes and ordering keys unchanged. It reads what archive, Cloud
+Storage subscriptions and Dataflow's template wrote. A folder's files go in the
+order of their names, and each ordering key keeps the order of the archive.
+
+A damaged file or a stop ends it with status 1, and the --resume-at to go on with.`,
+		Example: `  beampubsub replay --project shop --topic orders /var/lib/orders
+  beampubsub replay --project shop --topic orders gs://shop-archive/orders \
+      --from 2026-03-01T09:00:00Z --to 2026-03-01T12:00:00Z --rate 500`,
+		Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if err := f.resolve(cmd, "topic"); err != nil {
+				return err
+			}
+			if err := completeReplay(&replay, paths); err != nil {
+				return err
+			}
+			replay.Policy, replay.Publisher, replay.Filter = f.policy(a.shutdownTimeout), f.publisherConfig(), f.filter.Filter
+			a.task, a.figures = replay.Run, progress.Figures{Publishes: true}
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.writing.Topic, "topic", "", "the `NAME` of the topic to publish to (required)")
+	flags.Var(publishTime{&replay.Period.From}, "from", "leave out what was published before this RFC 3339 time")
+	flags.Var(publishTime{&replay.Period.To}, "to", "leave out what was published at or after this RFC 3339 time")
+	f.declareFilter(flags, "are left out")
+	f.declareRate(flags)
+	flags.StringVar(&replay.TimestampAttribute, "timestamp-attribute", "", "give each message that lacks the attribute `NAME` its first publish time there")
+	flags.Var(place{&replay.ResumeAt}, "resume-at", "skip what comes before this record, to go on after a stop")
+	declareArchiveFormat(cmd, &replay.Text, "what a line holds in files that are not Avro: Pub/Sub's JSON, or a message's data", format.JSONL, format.Lines)
+	f.declareConnection(flags)
+	f.declareWriting(flags)
+	return cmd
+}
+
+func completeReplay(replay *transfer.Replay, paths []string) error {
+	switch {
+	case len(paths) == 0:
+		return errors.New("replay needs a PATH: a file or a folder")
+	case replay.Period.IsEmpty():
+		return errors.New("--from must be before --to")
+	}
+	if key := replay.TimestampAttribute; key != "" {
+		if _, err := limits.Check("", &connector.Message{Attributes: map[string]string{key: ""}}); err != nil {
+			return fmt.Errorf("--timestamp-attribute: %w", err)
+		}
+	}
+	for _, path := range paths {
+		resolved, err := store.Resolve(path)
+		if err != nil {
+			return err
+		}
+		replay.Paths = append(replay.Paths, resolved)
+	}
+	return nil
+}
+
+// archiveFormat is a flag that takes one of some formats.
+type archiveFormat struct {
+	target  *format.Format
+	choices []string
+}
+
+func declareArchiveFormat(cmd *cobra.Command, target *format.Format, usage string, initial, other format.Format) {
+	*target = initial
+	choices := []string{string(initial), string(other)}
+	cmd.Flags().Var(archiveFormat{target, choices}, "format", usage)
+	completeWith(cmd, "format", choices...)
+}
+
+func (f archiveFormat) Type() string   { return strings.Join(f.choices, "|") }
+func (f archiveFormat) String() string { return string(*f.target) }
+
+func (f archiveFormat) Set(name string) error {
+	if !slices.Contains(f.choices, name) {
+		return errors.New("want " + strings.Join(f.choices, " or "))
+	}
+	*f.target = format.Format(name)
+	return nil
+}
+
+// publishTime is a flag in RFC 3339.
+type publishTime struct{ target *time.Time }
+
+func (publishTime) Type() string   { return "time" }
+func (publishTime) String() string { return "" }
+
+func (t publishTime) Set(text string) (err error) {
+	if *t.target, err = time.Parse(time.RFC3339, text); err != nil {
+		return errors.New("want an RFC 3339 time with its zone, such as 2026-03-01T09:00:00Z")
+	}
+	return nil
+}
+
+// place is a flag that names a record of a file.
+type place struct{ target *transfer.Place }
+
+func (place) Type() string   { return "FILE:RECORD" }
+func (place) String() string { return "" }
+
+func (p place) Set(text string) (err error) {
+	colon := strings.LastIndexByte(text, ':')
+	if p.target.Record, err = strconv.Atoi(text[colon+1:]); err != nil || colon < 1 || p.target.Record < 1 {
+		return errors.New("want a file, a colon and the number of a record from 1, as a replay that has stopped prints them")
+	}
+	p.target.File, err = store.Resolve(text[:colon])
+	return err
+}

@@ -1,0 +1,123 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"io"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/emitter"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/message/calls"
+	"github.com/beampubsub/beampubsub/internal/tracing"
+	"github.com/beampubsub/beampubsub/residue"
+)
+
+// ticket is what a call keeps of its element.
+type ticket struct {
+	place emitter.Place
+	// unfinished is the source's count for the message, or nil if the call must
+	// finish within its bundle.
+	unfinished *int32
+	turn       int
+}
+
+// backlog is the calls of one reader, or of one bundle that has no source.
+type backlog struct {
+	*calls.Group[ticket]
+	// awaited counts the calls that must finish within this bundle.
+	awaited int
+	// turn counts the reader's turns, and ofThisTurn the latest one's unfinished calls.
+	turn, ofThisTurn int
+}
+
+// pool is what one Map keeps on a worker, from its first bundle to its end.
+type pool struct {
+	*calls.Pool[ticket]
+	closer io.Closer // the user's, or nil
+
+	// cancelled ends when a stop cancels the calls, and gaveUp once they have had time to return.
+	cancelled, gaveUp context.Context
+	cancel            context.CancelFunc
+
+	mu       sync.Mutex
+	byReader map[worker.Reader]*backlog
+}
+
+func (fn *mapFn) openPool(ctx context.Context) (*pool, error) {
+	return worker.Open(ctx, fn.Key, residue.CallPool, fn.Config.Name, func() (*pool, error) {
+		p := &pool{byReader: map[worker.Reader]*backlog{}}
+		p.cancelled, p.cancel = context.WithCancel(worker.Outlasting(ctx))
+		var giveUp context.CancelFunc
+		p.gaveUp, giveUp = context.WithCancel(context.Background())
+		go p.followStop(worker.BundleOf(ctx), giveUp)
+		// A worker that ends during Setup has no pool to close yet.
+		defer context.AfterFunc(ctx, p.cancel)()
+		call, closer, err := fn.Callee.open(p.cancelled)
+		if err != nil {
+			p.cancel()
+			return nil, err
+		}
+		p.Pool, p.closer = calls.NewPool[ticket](p.cancelled, fn.Config, traced(tracing.From(ctx), refusingNil(call))), closer
+		return p, nil
+	})
+}
+
+var errNilResult = Permanent(errors.New("the function returned a nil pointer and no error: return process.ErrSkip to filter a message out"))
+
+// refusingNil keeps a result that Beam cannot encode from failing the job.
+func refusingNil(call calls.Func) calls.Func {
+	return func(ctx context.Context, m connector.Message) (any, error) {
+		value, err := call(ctx, m)
+		if v := reflect.ValueOf(value); err == nil && (!v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()) {
+			return nil, errNilResult
+		}
+		return value, err
+	}
+}
+
+// followStop cancels the calls when a stop has given them their time.
+func (p *pool) followStop(b *worker.Bundle, giveUp context.CancelFunc) {
+	select {
+	case <-b.Draining():
+		defer time.AfterFunc(b.Job().TimeForCalls(), p.cancel).Stop()
+	case <-p.cancelled.Done():
+	}
+	<-p.cancelled.Done()
+	time.AfterFunc(b.Job().Budget()/20, giveUp)
+}
+
+func (p *pool) backlogOf(reader worker.Reader) *backlog {
+	if reader == nil {
+		return &backlog{Group: p.NewGroup()}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.byReader[reader] == nil {
+		p.byReader[reader] = &backlog{Group: p.NewGroup()}
+	}
+	return p.byReader[reader]
+}
+
+// abandon forgets the calls of a reader whose messages will come again.
+func (p *pool) abandon(reader worker.Reader, b *backlog) {
+	b.Halt()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.byReader, reader)
+}
+
+// Close implements [worker.Client].
+func (p *pool) Close(ctx context.Context) error {
+	p.cancel()
+	if err := p.Pool.Close(ctx); err != nil || p.closer == nil {
+		return err
+	}
+	return p.closer.Close()
+}
+
+// Release implements [worker.Client].
+func (p *pool) Release() { p.cancel() }

@@ -1,0 +1,71 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+)
+
+// Prism and pipelines.Run end a worker when its job fails or stops, and that
+// closes the readers. Dataflow keeps a worker through retries, moves a read to
+// another without a word, and drains by truncating restrictions. This file has
+// a reader look after itself under such a runner.
+
+// keptWorker is a reader's state for that. The reader's turns lock guards it.
+type keptWorker struct {
+	// drainEnds is when a drain stops waiting for commits. It is zero before one.
+	drainEnds time.Time
+	// unused fires when the runner has given no turn for ParkAfter.
+	unused *time.Timer
+}
+
+// runOnKeptWorker is t.run for a runner that may not end the worker in time.
+func (t *turn) runOnKeptWorker(truncated bool) (more bool, err error) {
+	if truncated && t.kept.drainEnds.IsZero() {
+		t.kept.drainEnds = time.Now().Add(t.bundle.Job().Budget())
+		t.stop()
+	}
+	if t.bundle.Runner.CommitsToMemory || t.bundle.Job().Supervised() {
+		return t.run()
+	}
+	defer t.handBackIfUnused() // Even if a later step panics through emit.
+	more, err = t.run()
+	more = more && (!truncated || time.Now().Before(t.kept.drainEnds))
+	// A subscriber keeps its failure, so the retry needs a new one. And after the
+	// last turn the process may be gone before its acks are sent.
+	if err != nil || !more && !t.fn.byWatermark() {
+		t.closeFeeds(t.ctx)
+	}
+	return more, err
+}
+
+func (r *reader) closeFeeds(ctx context.Context) {
+	var keys []string
+	for _, f := range r.feeds {
+		keys = append(keys, r.key+"/"+f.input.Subscription)
+	}
+	worker.Retire(ctx, keys...)
+}
+
+// handBackIfUnused covers a read that has moved away. No further bundle here
+// would commit its last ones, whose messages would stay leased until MaxLease.
+func (r *reader) handBackIfUnused() {
+	if r.kept.unused != nil {
+		r.kept.unused.Stop()
+	}
+	if r.fn.byWatermark() { // Receipts may still be acked, from any worker.
+		return
+	}
+	last := r.expected
+	r.kept.unused = time.AfterFunc(cmp.Or(r.fn.Config.ParkAfter, subscriber.DefaultParkAfter), func() {
+		r.turns.Lock()
+		defer r.turns.Unlock()
+		if r.expected == last {
+			r.mustStartOver.Store(true)
+			r.moveTo(last, last)
+		}
+	})
+}

@@ -1,0 +1,144 @@
+package source
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/beampubsub/beampubsub/internal/message/outage"
+)
+
+const (
+	// failuresToBlame is one failure among other messages, and one alone.
+	failuresToBlame = 2
+	// suspectsLife is how long a suspect is remembered after its last failure.
+	suspectsLife = 30 * time.Minute
+	// outagePatience is how long restarts go uncounted while every message fails.
+	outagePatience = 5 * time.Minute
+	// trialInterval is the least time between two tries of one message.
+	trialInterval = 200 * time.Millisecond
+)
+
+// suspects are the messages on which a step has failed. A reader keeps them
+// across the job's restarts, so that it can try each alone.
+type suspects struct {
+	mu    sync.Mutex
+	byID  map[messageID]*suspect
+	guard outage.Guard
+	// upAt is the last failure that was not part of an outage.
+	upAt time.Time
+	// turnLimit, unless it is zero, is the most messages that a turn may take. It
+	// lets those ahead of a bad message be committed before the next one is met.
+	turnLimit int
+	// restUntil slows the restarts down in an outage.
+	restUntil time.Time
+	// othersFirst asks for a turn of new messages before the next trial. Only
+	// their success can tell a bad message from an outage.
+	othersFirst bool
+}
+
+type messageID struct{ subscription, id string }
+
+type suspect struct {
+	record   outage.Record
+	failedAt time.Time
+	// detail says how it failed last, and blamed that the fault is its own.
+	detail     string
+	blamed     bool
+	handedBack bool
+}
+
+// failed records that a step has failed on a message, after others had passed in
+// the same turn. It reports whether the restart is worth not counting.
+func (s *suspects) failed(id messageID, detail string, passed int, now time.Time) (promising bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.byID, func(_ messageID, old *suspect) bool {
+		expired := now.Sub(old.failedAt) > suspectsLife
+		if expired {
+			s.guard.Forget(&old.record)
+		}
+		return expired
+	})
+	if s.byID == nil {
+		s.byID = map[messageID]*suspect{}
+	}
+	if s.byID[id] == nil {
+		s.byID[id], s.turnLimit = new(suspect), max(passed, 1)
+	}
+	m := s.byID[id]
+	m.failedAt, m.detail, m.blamed = now, detail, s.guard.Failed(&m.record, failuresToBlame, now)
+	s.restUntil, s.othersFirst = now.Add(s.guard.Pause(&m.record, now)), true
+	if !s.guard.Down() {
+		s.upAt = now
+	}
+	return now.Sub(s.upAt) < outagePatience
+}
+
+// passed records that n messages have been through every step.
+func (s *suspects) passed(n int, began, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for range min(n, 32) { // The guard looks no further back.
+		s.guard.Succeeded(new(outage.Record), began, now)
+	}
+	if s.othersFirst = false; s.turnLimit > 0 && n >= s.turnLimit {
+		s.turnLimit *= 2
+	}
+}
+
+// cleared records that a suspect has passed its trial.
+func (s *suspects) cleared(id messageID, began, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m := s.byID[id]; m != nil {
+		s.guard.Succeeded(&m.record, began, now)
+		delete(s.byID, id)
+	}
+}
+
+func (s *suspects) forget(id messageID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.byID, id)
+}
+
+func (s *suspects) firstHandBack(id messageID) (first bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m := s.byID[id]; m != nil {
+		first, m.handedBack = !m.handedBack, true
+	}
+	return first
+}
+
+// look returns a copy of what is known of a message.
+func (s *suspects) look(id messageID) (m suspect, found bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if known := s.byID[id]; known != nil {
+		return *known, true
+	}
+	return m, false
+}
+
+// blockOthers notes that other messages wait behind a suspect, so none can succeed meanwhile.
+func (s *suspects) blockOthers(id messageID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m := s.byID[id]; m != nil {
+		m.record.BlocksOthers = true
+	}
+}
+
+// caution is what a turn must mind.
+type caution struct {
+	anySuspects, resting, othersFirst bool
+	turnLimit                         int
+}
+
+func (s *suspects) caution(now time.Time) caution {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return caution{len(s.byID) > 0, now.Before(s.restUntil), s.othersFirst, s.turnLimit}
+}

@@ -1,0 +1,191 @@
+package source
+
+import (
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/logs"
+)
+
+const (
+	// redeliveryMargin is the time that the service is given to deliver a message whose lease has ended.
+	redeliveryMargin = 5 * time.Second
+	// longestWriteMargin is the most of MaxLease that is kept for writing a window once it has closed.
+	longestWriteMargin = 5 * time.Minute
+
+	// Each move of the watermark makes Prism go through all that its groupings
+	// hold, at about 2 µs an element. Unless a window closes, moves are spaced
+	// so that this takes a few percent of a core, however much is held.
+	pacePerMessage = 50 * time.Microsecond
+	// slowestTimerPace bounds how late that makes a timer.
+	slowestTimerPace = 5 * time.Second
+)
+
+// timelessOffset puts the watermark of a timeless read thousands of years ahead.
+// Every element is then behind it, and holds back its step's watermark for just
+// as long as it waits there, whatever its timestamp.
+var timelessOffset = mtime.FromTime(time.Date(9000, time.January, 1, 0, 0, 0, 0, time.UTC))
+
+// join is what the reads whose watermarks meet must know of each other. Times are an mtime.Time.
+type join struct {
+	// held counts their messages that are not acked.
+	held atomic.Int64
+	// wanted is a time that some ack needs all their watermarks to pass.
+	wanted atomic.Int64
+	// forced is a time that their watermarks must reach before leases end.
+	forced atomic.Int64
+}
+
+func raise(v *atomic.Int64, to mtime.Time) {
+	for old := v.Load(); old < int64(to) && !v.CompareAndSwap(old, int64(to)); old = v.Load() {
+	}
+}
+
+// longestWait returns how long a message may wait for the watermark, if its
+// window is to be written before its lease ends.
+func (fn *readFn) longestWait() time.Duration {
+	wait, _ := fn.Plan.Timing.Wait()
+	spare := max(fn.Config.MaxLease-wait-fn.Config.WatermarkDelay, 0)
+	return fn.Config.MaxLease - min(spare/2, longestWriteMargin)
+}
+
+// longestExtension caps the extensions of leases, if what a dead process held
+// must come back before a window closes. Zero is no cap. A sixth of the wait
+// keeps the extensions in proportion to the traffic, however long the windows are.
+func (fn *readFn) longestExtension() time.Duration {
+	if fn.Config.RemoveRedeliveries && fn.Plan.Timing.Has(ackplan.GroupHop, ackplan.OpaqueHop) {
+		return 10 * time.Second // Its acks wait for checkpoints, however long the windows are.
+	}
+	if !fn.byWatermark() || !fn.Plan.Timing.Has(ackplan.GroupHop, ackplan.StateHop) {
+		return 0
+	}
+	wait, lateness := fn.Plan.Timing.Wait()
+	return max(((wait - lateness) / 6).Truncate(10*time.Second), 10*time.Second)
+}
+
+// resumeWatermark starts from the runner's watermark, which may come from a checkpoint.
+func (t *turn) resumeWatermark() {
+	if t.fn.Plan.Timeless {
+		t.watermark = max(t.watermark, timelessOffset+mtime.Now())
+		return
+	}
+	t.estimate = max(t.estimate, t.watermark)
+	for _, f := range t.feeds {
+		f.watermark.Raise(t.estimate.ToTime())
+	}
+}
+
+// advanceEstimate moves the estimate to that of the slowest subscription.
+func (t *turn) advanceEstimate() error {
+	if err := t.forceBeforeLeasesEnd(); err != nil {
+		return err
+	}
+	now, slowest := time.Now(), mtime.MaxTimestamp
+	for _, f := range t.feeds {
+		if f.mayHaveHidden {
+			f.watermark.WaitAtStart(f.LongestHidden() + redeliveryMargin)
+		}
+		quiet, confirmed := f.Quiet()
+		if forced := t.join.forced.Load(); forced > 0 && (t.taken.messages > 0 || quiet > 0) {
+			f.watermark.Raise(min(mtime.Time(forced), mtime.FromTime(now)).ToTime())
+		}
+		w := f.watermark.Advance(now, quiet, confirmed)
+		f.published.Store(w.UnixMilli())
+		slowest = min(slowest, mtime.FromTime(w))
+	}
+	t.estimate = slowest
+	return nil
+}
+
+// forceBeforeLeasesEnd has the windows closed whose messages have waited nearly
+// as long as they can. Otherwise they would be delivered, and counted, again.
+func (t *turn) forceBeforeLeasesEnd() error {
+	if !t.fn.byWatermark() || t.fn.Plan.Timeless {
+		return nil
+	}
+	due, addedBy := mtime.MinTimestamp, time.Now().Add(-t.longestWait)
+	t.ledger.each(t.reader, func(c *claim) {
+		if c.awaitsReceipt && c.added.Before(addedBy) {
+			due = max(due, c.due)
+		}
+	})
+	subscription, maxLease := t.feeds[0].input.Subscription, errs.Setting("source.MaxLease", "--max-lease")
+	if due == ackplan.AtEndOfRead {
+		return errs.Permanent(fmt.Errorf("the read of %s has not ended after %v, so the leases of what it has grouped in the global window are about to: use fixed windows, or raise %s", subscription, t.longestWait, maxLease))
+	}
+	target := due + t.lateness + 1
+	raise(&t.join.forced, target)
+	if target > t.estimate && !t.warnedOfForce {
+		t.warnedOfForce = true
+		logs.Warn("the watermark is slow, so windows are closed before it reaches them, to keep their leases from ending; messages that come for them afterwards are late: see which producer is behind, or raise "+maxLease,
+			"subscription", subscription)
+	}
+	return nil
+}
+
+// reportWatermark sets the watermark that the runner gets at the end of the turn.
+func (t *turn) reportWatermark(moreTurns bool) {
+	if t.fn.Plan.Rule != ackplan.WatermarkRule {
+		t.watermark = t.behindCarried(t.estimate)
+		if t.reported.Store(int64(t.watermark)); !moreTurns {
+			t.reported.Store(int64(mtime.MaxTimestamp))
+		}
+		return
+	}
+	held, dues := 0, map[mtime.Time]bool{}
+	t.ledger.each(t.reader, func(c *claim) {
+		if c.awaitsReceipt { // The others wait for a file, and no grouping holds them.
+			held += c.size.messages
+		}
+		if c.due >= t.watermark {
+			dues[c.due] = true
+		}
+	})
+	t.join.held.Add(int64(held - t.held))
+	t.held = held
+
+	next := t.behindCarried(t.nextWatermark(dues))
+	if !moreTurns {
+		next = mtime.MaxTimestamp // The runner takes the end of a read for that.
+	}
+	// A receipt is sent only when the watermark passes it, so that none has to wait in a grouping.
+	for due := range dues {
+		if due < next {
+			t.emitReceipt(due, receipt{})
+		}
+	}
+	if next > t.watermark {
+		t.watermark, t.moved = next, time.Now()
+	}
+	t.reported.Store(int64(t.watermark))
+}
+
+func (t *turn) nextWatermark(dues map[mtime.Time]bool) mtime.Time {
+	plan := &t.fn.Plan
+	if plan.Timeless {
+		return max(t.watermark+1, timelessOffset+mtime.Now())
+	}
+	next := t.estimate
+	if dues[t.watermark] {
+		next = max(next, t.watermark+1) // Late messages wait for just the next move.
+	}
+	for due := range dues {
+		if due < next {
+			raise(&t.join.wanted, due+1)
+		}
+	}
+	pace, timers := time.Duration(t.join.held.Load())*pacePerMessage, plan.Timing.Has(ackplan.StateHop)
+	if timers {
+		pace = min(pace, slowestTimerPace)
+	}
+	wanted := timers || mtime.Time(t.join.wanted.Load()) > t.watermark
+	if !plan.Timing.Has(ackplan.GroupHop) || plan.Timing.Closes(t.watermark, next) || wanted && (t.stopped.Load() || time.Since(t.moved) >= pace) {
+		return next
+	}
+	return t.watermark
+}

@@ -1,0 +1,105 @@
+//go:build unix
+
+package flink
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/beampubsub/beampubsub/integration/flink/upgrade"
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
+	"github.com/beampubsub/beampubsub/pipelines"
+	"github.com/beampubsub/beampubsub/pubsubtest"
+)
+
+const firstRelease = "8a5e020"
+
+func mustRun(t *testing.T, dir, name string, args ...string) {
+	t.Helper()
+	cmd := exec.Command(name, args...)
+	cmd.Dir = dir
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, output)
+	}
+}
+
+// buildReleased builds testdata/released with the code of the first release.
+func buildReleased(t *testing.T) (binary string) {
+	dir := t.TempDir()
+	mustRun(t, "../..", "git", "archive", "--output", filepath.Join(dir, "source.tar"), firstRelease)
+	mustRun(t, dir, "tar", "-xf", "source.tar")
+	if err := errors.Join(
+		os.CopyFS(filepath.Join(dir, "integration/flink/upgrade"), os.DirFS("upgrade")),
+		os.CopyFS(filepath.Join(dir, "main"), os.DirFS("testdata/released")),
+	); err != nil {
+		t.Fatal(err)
+	}
+	mustRun(t, dir, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "released", "./main")
+	return filepath.Join(dir, "released")
+}
+
+func TestCheckpointOfTheFirstReleaseIsResumed(t *testing.T) {
+	const n = 300
+	s := newScene(t)
+	s.addCount()
+	released := testbinary.StartCommand(t, exec.Command(buildReleased(t), s.Addr(), pubsubtest.Project, s.cluster.JobEndpoint))
+	s.send(n, map[string]string{"kind": "old"})
+	s.AwaitAcked("input")
+	s.await("the count to read", func() bool { return s.Stats("counted").Delivered >= n })
+	before, _ := s.cluster.progress(t)
+	s.await("checkpoints that hold the count", func() bool { now, _ := s.cluster.progress(t); return now > before+4 })
+	fetch(t, http.MethodPatch, s.cluster.RESTURL+s.cluster.liveJobs(t)[0])
+	result := released.Wait(patience)
+
+	f := s.flink()
+	if f.WorkerPool, f.ResumeFrom = "", regexp.MustCompile(`file:\S+/chk-\d+`).FindString(result.Stderr); f.ResumeFrom == "" {
+		t.Fatalf("no checkpoint is named: %v", result)
+	}
+	s.Await("counted", n) // Now only the checkpoint knows of them.
+	p, err := upgrade.Pipeline(s.Addr(), pubsubtest.Project)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, stop := s.run(p, f, pipelines.Restarts(0))
+	delivered := s.Stats("counted").Delivered
+	s.send(n, map[string]string{"kind": "new"})
+	s.AwaitAcked("input")
+	s.await("the count to read on", func() bool { return s.Stats("counted").Delivered >= delivered+n })
+	if err := stop(); err != nil {
+		t.Fatal(err)
+	}
+
+	s.wantAllCopied()
+	counts := map[string]int64{}
+	for _, row := range rowsOf[pipelines.CountRow](s, "counts") {
+		counts[row.Key] += row.Count
+	}
+	if counts["old"] != n || counts["new"] != n {
+		t.Errorf("counted %v, want %d of each", counts, n)
+	}
+}
+
+// addCount adds the subscription "counted" to the input, and the topic "counts".
+func (s *scene) addCount() {
+	if err := errors.Join(s.CreateSubscription("input", "counted"), s.CreateTopic("counts"), s.CreateSubscription("counts", "counts")); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func rowsOf[Row any](s *scene, subscription string) (rows []Row) {
+	s.t.Helper()
+	for _, m := range s.Drain(subscription) {
+		var row Row
+		if err := json.Unmarshal(m.Data, &row); err != nil {
+			s.t.Fatal(err)
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}

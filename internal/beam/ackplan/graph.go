@@ -1,0 +1,163 @@
+package ackplan
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+
+	"github.com/beampubsub/beampubsub/internal/beam/runner"
+)
+
+// Source is the DoFn of a read. Its outputs are the messages and their receipts.
+type Source interface {
+	Describe() Read
+	// WithPlan returns a copy of the DoFn that follows plan.
+	WithPlan(plan ReadPlan) Source
+	// AckBehind adds the steps that ack a message once the watermark of every
+	// collection in written has passed its receipt.
+	AckBehind(s beam.Scope, receipts beam.PCollection, written []beam.PCollection)
+	// Finish deletes what was made for the job, which has stopped cleanly.
+	Finish(context.Context) error
+}
+
+// Read describes a Source.
+type Read struct {
+	Key, Name    string
+	WithReceipts bool
+	// Windows are those given to AckAfter, and nil if it was not called.
+	Windows *window.Fn
+
+	MaxLease, WatermarkDelay time.Duration
+	// EndsByItself is set by StopAfter and StopWhenIdle.
+	EndsByItself bool
+	// OfTopic says that a subscription of the read is deleted when the job stops.
+	OfTopic bool
+}
+
+// A WindowKeeper is a DoFn that notes each message's own window in what it
+// outputs, so that the results are right even if the message is moved.
+type WindowKeeper interface{ KeepsOwnWindows() }
+
+// Acker is the last DoFn of an AckAfter.
+type Acker interface {
+	// AcksFor returns the Key of its Read.
+	AcksFor() string
+}
+
+// Graph is a built pipeline.
+type Graph struct {
+	pipeline *beam.Pipeline
+	steps    []*graph.MultiEdge
+	// consumers leaves out side inputs.
+	consumers map[*graph.Node][]*graph.MultiEdge
+	producers map[*graph.Node]*graph.MultiEdge
+}
+
+func graphOf(p *beam.Pipeline) (*Graph, error) {
+	steps, _, err := p.Build()
+	if err != nil {
+		return nil, err
+	}
+	g := &Graph{pipeline: p, steps: steps, consumers: map[*graph.Node][]*graph.MultiEdge{}, producers: map[*graph.Node]*graph.MultiEdge{}}
+	for _, step := range steps {
+		for _, in := range step.Input {
+			if in.Kind == graph.Main {
+				g.consumers[in.From] = append(g.consumers[in.From], step)
+			}
+		}
+		for _, out := range step.Output {
+			g.producers[out.To] = step
+		}
+	}
+	return g, nil
+}
+
+func doFn[T any](step *graph.MultiEdge) (fn T, ok bool) {
+	if step.DoFn != nil {
+		fn, ok = step.DoFn.Recv.(T)
+	}
+	return fn, ok
+}
+
+type stepSet map[*graph.MultiEdge]bool
+
+// after returns the steps that elements of the collections can reach.
+func (g *Graph) after(collections ...*graph.Node) stepSet {
+	reached := stepSet{}
+	for ; len(collections) > 0; collections = collections[1:] {
+		for _, step := range g.consumers[collections[0]] {
+			if !reached[step] {
+				reached[step] = true
+				collections = append(collections, outputs(step)...)
+			}
+		}
+	}
+	return reached
+}
+
+// before returns the steps whose watermarks hold back that of last.
+func (g *Graph) before(last *graph.MultiEdge) stepSet {
+	reached := stepSet{last: true}
+	for queue := []*graph.MultiEdge{last}; len(queue) > 0; queue = queue[1:] {
+		for _, in := range queue[0].Input {
+			if step := g.producers[in.From]; in.Kind == graph.Main && !reached[step] {
+				reached[step] = true
+				queue = append(queue, step)
+			}
+		}
+	}
+	return reached
+}
+
+// first returns the earliest step of the set that matches, or nil.
+func (g *Graph) first(set stepSet, matches func(*graph.MultiEdge) bool) *graph.MultiEdge {
+	for _, step := range g.steps {
+		if set[step] && matches(step) {
+			return step
+		}
+	}
+	return nil
+}
+
+func outputs(step *graph.MultiEdge) (collections []*graph.Node) {
+	for _, out := range step.Output {
+		collections = append(collections, out.To)
+	}
+	return collections
+}
+
+// from returns step and all that follows it.
+func (g *Graph) from(step *graph.MultiEdge) stepSet {
+	steps := g.after(outputs(step)...)
+	steps[step] = true
+	return steps
+}
+
+// all returns, in order, the steps of the set that match.
+func (g *Graph) all(set stepSet, matches func(*graph.MultiEdge) bool) (steps []*graph.MultiEdge) {
+	for _, step := range g.steps {
+		if set[step] && matches(step) {
+			steps = append(steps, step)
+		}
+	}
+	return steps
+}
+
+func (g *Graph) leadsToWrite(step *graph.MultiEdge) bool {
+	return g.first(g.from(step), mayWrite) != nil
+}
+
+// laterWrites returns the writes that run in a later bundle than the one that makes col.
+func (g *Graph) laterWrites(col *graph.Node, r runner.Traits) []*graph.MultiEdge {
+	later := stepSet{}
+	for step := range g.after(col) {
+		if !later[step] && breaksFusion(step, r) {
+			maps.Copy(later, g.from(step))
+		}
+	}
+	return g.all(later, mayWrite)
+}

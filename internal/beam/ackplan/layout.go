@@ -1,0 +1,103 @@
+package ackplan
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/coder"
+)
+
+// Layout returns a line for each step for which Flink keeps state. A checkpoint
+// fits only a graph with the same lines.
+//
+// Flink knows a grouping by its scope, and any other such step by the number of
+// its input, which counts the outputs of all the steps before it. It would give
+// one step's state to another that took its place, and it notices no change of
+// type or window. Names of DoFns are left out, since they may change.
+//
+// Named jobs store these lines, so their wording must not change.
+func (g *Graph) Layout() []string {
+	var lines []string
+	for _, step := range g.steps {
+		if !keepsState(step) {
+			continue
+		}
+		line := string(step.Op)
+		if source, ok := doFn[Source](step); ok {
+			line = "read of " + source.Describe().Name
+		}
+		if step.Op == graph.CoGBK {
+			line += fmt.Sprintf(" in scope %q", step.Scope())
+		}
+		var inputs []string
+		for _, in := range step.Input {
+			inputs = append(inputs, fmt.Sprintf("collection %d of %s in %s", in.From.ID(), encoding(in.From.Coder), windows(in.From)))
+		}
+		line += " on " + strings.Join(inputs, " and ")
+		for _, name := range slices.Sorted(maps.Keys(step.StateCoders)) {
+			line += fmt.Sprintf(", with state %q of %s", name, encoding(step.StateCoders[name]))
+		}
+		lines = append(lines, line)
+	}
+	// Run's own steps are numbered after the pipeline's.
+	return append(lines, fmt.Sprintf("%d steps with %d outputs in all", len(g.steps), len(g.producers)))
+}
+
+func keepsState(step *graph.MultiEdge) bool {
+	if step.Op == graph.ParDo {
+		return step.DoFn.IsSplittable() || isStateful(step) || len(step.Input) > 1
+	}
+	return step.Op == graph.CoGBK || step.Op == graph.Reshuffle || step.Op == graph.Combine
+}
+
+func windows(collection *graph.Node) string {
+	fn := collection.WindowingStrategy().Fn
+	return fmt.Sprintf("windows %s(size %v, period %v, gap %v)", fn.Kind, fn.Size, fn.Period, fn.Gap)
+}
+
+func encoding(c *coder.Coder) string {
+	switch {
+	case c == nil:
+		return "nothing"
+	case len(c.Components) > 0:
+		var parts []string
+		for _, component := range c.Components {
+			parts = append(parts, encoding(component))
+		}
+		return fmt.Sprintf("%s<%s>", c.Kind, strings.Join(parts, ", "))
+	case c.Kind == coder.Row:
+		return fields(c.T.Type(), nil)
+	default:
+		return c.T.Type().String()
+	}
+}
+
+// fields spells out a struct, which Beam's row coder writes field by field, without names.
+func fields(t reflect.Type, within []reflect.Type) string {
+	if slices.Contains(within, t) {
+		return "itself"
+	}
+	within = append(within, t)
+	switch t.Kind() {
+	case reflect.Struct:
+		var parts []string
+		for field := range t.Fields() {
+			if field.IsExported() || field.Anonymous {
+				parts = append(parts, field.Name+" "+fields(field.Type, within))
+			}
+		}
+		return "{" + strings.Join(parts, "; ") + "}"
+	case reflect.Pointer:
+		return "*" + fields(t.Elem(), within)
+	case reflect.Slice, reflect.Array:
+		return "[]" + fields(t.Elem(), within)
+	case reflect.Map:
+		return "map[" + fields(t.Key(), within) + "]" + fields(t.Elem(), within)
+	default:
+		return t.Kind().String()
+	}
+}

@@ -1,0 +1,183 @@
+package ackplan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
+
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+)
+
+// ErrRefused matches every [Refusal].
+var ErrRefused = errors.New("the pipeline was refused")
+
+// A Refusal says why a pipeline could lose a read's messages or get their
+// results wrong, and what to do instead.
+type Refusal struct {
+	subscription string
+	reason       error
+}
+
+func (r *Refusal) Error() string {
+	return fmt.Sprintf("this pipeline is not safe for the messages of %s: %v", r.subscription, r.reason)
+}
+
+// Is matches [ErrRefused], and errs.ErrPermanent since no restart changes a graph.
+func (*Refusal) Is(target error) bool { return target == ErrRefused || target == errs.ErrPermanent }
+
+const (
+	onFlink = `run it on Flink with pipelines.OnFlink ("beampubsub flink --dir DIR" starts a cluster on this machine)`
+	keepFor = "pipelines.KeepElementsFor"
+)
+
+// check returns the first reason to refuse r.
+func (g *Graph) check(r *read, all []*read, settings Settings) error {
+	if r.WithReceipts && g.acker(r) == nil {
+		return errors.New("their receipts are not given to source.AckAfter, so they would never be acked: call it, or use source.Read")
+	}
+	if step := g.first(r.reached, func(step *graph.MultiEdge) bool { return writesOneFile(step) && !inGlobalWindow(step) }); step != nil {
+		return oneFileError(step)
+	}
+	switch {
+	case settings.Runner.CommitsToMemory && g.RemovesRedeliveries():
+		return fmt.Errorf("%s needs state that outlives a crash: %s", errs.Setting("source.RemoveRedeliveries", "--exact"), onFlink)
+	case settings.Runner.CommitsToMemory:
+		return g.checkOnPrism(r, joinedWith(r, all), settings)
+	case settings.HandBackWindows:
+		return fmt.Errorf("a stop on Flink drains the job, which fires open windows: leave out %s", handBackSetting())
+	}
+	// The runner stores a side input's values with the coder of another type.
+	if i := slices.IndexFunc(g.steps, hasSideInput); i >= 0 {
+		return fmt.Errorf("%s has a side input, which fails every checkpoint of Beam's Flink runner: load the table with process.Lookup, or join with beam.CoGroupByKey", label(g.steps[i]))
+	}
+	if r.WithReceipts {
+		return g.checkReceipts(r)
+	}
+	if step := g.first(r.reached, g.emitsLate); step != nil {
+		return lateEmitError(step)
+	}
+	return nil
+}
+
+func handBackSetting() string {
+	return errs.Setting("pipelines.AtStop(pipelines.HandBackWindows)", "--at-stop hand-back")
+}
+
+func (g *Graph) checkOnPrism(r *read, joined []*read, settings Settings) error {
+	if step := g.sideConsumer(r.messages); step != nil {
+		return sideInputError(step)
+	}
+	if step := g.first(g.ungrouped(r), hasEndlessSideInput); step != nil {
+		return fmt.Errorf("%s has an unbounded side input, which Prism shows empty or waits for without end: load the table with process.Lookup", label(step))
+	}
+	if r.plan.Rule != WatermarkRule {
+		return nil
+	}
+	for _, step := range g.all(r.reached, func(*graph.MultiEdge) bool { return true }) {
+		if err := g.checkStep(step, r, joined, settings); err != nil {
+			return err
+		}
+	}
+	for _, step := range g.awaited(r) {
+		if !canWatch(step) {
+			return fmt.Errorf("%s has no output, and nothing else shows when it has finished: give it an output, which may stay empty", label(step))
+		}
+	}
+	if r.OfTopic && r.plan.HandsBack {
+		return fmt.Errorf("a topic's subscription is deleted at a stop, with all that was handed back: read a named subscription, or leave out %s", handBackSetting())
+	}
+	if wait, _ := r.plan.Timing.Wait(); wait+r.WatermarkDelay >= r.MaxLease {
+		return fmt.Errorf("windows, allowed lateness and %s can keep a message for %v, and the watermark is %v behind, but leases end after %v: raise %s above %v",
+			keepFor, wait, r.WatermarkDelay, r.MaxLease, errs.Setting("source.MaxLease", "--max-lease"), wait+r.WatermarkDelay)
+	}
+	return nil
+}
+
+// checkStep refuses what the watermark rule cannot wait for, and what Prism gets wrong.
+func (g *Graph) checkStep(step *graph.MultiEdge, r *read, joined []*read, settings Settings) error {
+	restamps := !r.plan.Timeless && setsTimestamps(step) && g.hasLaterSteps(step)
+	runsOn := func(r *read) bool { return !r.EndsByItself }
+	switch {
+	case setsWatermark(step):
+		return fmt.Errorf("%s sets a watermark of its own, which hides when a message has passed it: %s", label(step), onFlink)
+	case (groups(step) || isStateful(step)) && windowing(step).Fn.Kind == window.Sessions:
+		return fmt.Errorf("%s works in session windows, which Prism splits into pieces: %s, or build sessions from state and timers, with %s", label(step), onFlink, keepFor)
+	case groups(step) && inGlobalWindow(step) && slices.ContainsFunc(joined, runsOn):
+		if write := g.first(g.from(step), writesOneFile); write != nil {
+			return oneFileError(write)
+		}
+		return fmt.Errorf("%s groups in the global window, which never ends, so they would never be acked: put beam.WindowInto with fixed windows before it (triggers work there too), or end the read with source.StopWhenIdle", label(step))
+	case isStateful(step) && settings.KeepFor == 0:
+		return fmt.Errorf("%s has state or timers, which Prism keeps only in memory: say with %s how long it may keep an element, and acks will wait that long; or %s", label(step), keepFor, onFlink)
+	case restamps && settings.KeepFor == 0:
+		return fmt.Errorf("%s sets timestamps, and can move an element past the time that its ack waits for: give the time to the read with source.TimestampFunc, or say with %s how far forward it may move one", label(step), keepFor)
+	case restamps && (isStateful(step) || step.DoFn.IsSplittable()) && g.first(g.after(outputs(step)...), groupsInWindows) != nil:
+		return fmt.Errorf("%s gives its output timestamps that a later grouping could drop as late, unseen: emit without a timestamp, and where a timer emits, set it with timers.WithOutputTimestamp", label(step))
+	case g.emitsLate(step):
+		return lateEmitError(step)
+	}
+	return nil
+}
+
+// ungrouped returns the steps that messages reach without passing a grouping.
+func (g *Graph) ungrouped(r *read) stepSet {
+	reached := stepSet{}
+	for queue := []*graph.Node{r.messages}; len(queue) > 0; queue = queue[1:] {
+		for _, step := range g.consumers[queue[0]] {
+			if !reached[step] && !groups(step) {
+				reached[step], queue = true, append(queue, outputs(step)...)
+			}
+		}
+	}
+	return reached
+}
+
+func hasSideInput(step *graph.MultiEdge) bool { return step.Op == graph.ParDo && len(step.Input) > 1 }
+
+func hasEndlessSideInput(step *graph.MultiEdge) bool {
+	return slices.ContainsFunc(step.Input, func(in *graph.Inbound) bool { return in.Kind != graph.Main && !in.From.Bounded() })
+}
+
+func canWatch(step *graph.MultiEdge) bool {
+	if step.DoFn == nil || step.DoFn.IsSplittable() {
+		return len(step.Output) > 0
+	}
+	input := step.Input[0].From.Type()
+	return !typex.IsCoGBK(input) || len(input.Components())-1 <= len(groupWatchers)
+}
+
+// emitsLate leaves out the global window, for which nothing is late.
+func (g *Graph) emitsLate(step *graph.MultiEdge) bool {
+	return emitsAtFinish(step) && g.first(g.after(outputs(step)...), func(later *graph.MultiEdge) bool {
+		return groupsInWindows(later) && g.leadsToWrite(later)
+	}) != nil
+}
+
+func lateEmitError(step *graph.MultiEdge) error {
+	return fmt.Errorf("%s can emit in FinishBundle, where Beam stamps elements with the year 1970, so a later grouping would drop them as late: move it after the grouping, or have ProcessElement return its output", label(step))
+}
+
+func oneFileError(step *graph.MultiEdge) error {
+	return fmt.Errorf("%s writes one file of a fixed name, so each window would overwrite the last: write a stream to files with package connector/archive", label(step))
+}
+
+// sideConsumer returns a step that has something made from messages as a side input.
+func (g *Graph) sideConsumer(messages *graph.Node) *graph.MultiEdge {
+	reached := g.after(messages)
+	for _, step := range g.steps {
+		for _, in := range step.Input {
+			if in.Kind != graph.Main && (in.From == messages || reached[g.producers[in.From]]) {
+				return step
+			}
+		}
+	}
+	return nil
+}
+
+func sideInputError(step *graph.MultiEdge) error {
+	return fmt.Errorf("%s has them as a side input, which no ack waits for: put both streams in the same windows, and join them with beam.CoGroupByKey", label(step))
+}

@@ -1,0 +1,135 @@
+package ackplan
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/funcx"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/timers"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/runner"
+)
+
+var transformsPath = reflect.TypeFor[connector.Message]().PkgPath() + "/"
+
+// ours returns the name of one of the connector's own DoFns, as in "sink.writeFn".
+// They keep their elements' timestamps and windows.
+func ours(step *graph.MultiEdge) (name string, ok bool) {
+	if step.DoFn == nil {
+		return "", false
+	}
+	name, ok = strings.CutPrefix(step.DoFn.Name(), transformsPath)
+	return name, ok && !strings.Contains(name, "_test.")
+}
+
+// harmless are the DoFns that are known to write nothing. A name that goes out
+// of date makes its step count as a write, which is the safe mistake.
+var harmless = []string{
+	"source.discardReceipt", "source.keepWatermark", "source.keepWatermarkOfPairs", "source.keyReceipt", "source.ackFn",
+	"source.decodeFn",
+}
+
+// mayWrite is true of nearly any code, since a graph does not show what it does.
+func mayWrite(step *graph.MultiEdge) bool {
+	if name, ok := ours(step); ok && slices.Contains(harmless, name) {
+		return false
+	}
+	return step.Op == graph.ParDo || step.Op == graph.External
+}
+
+// breaksFusion reports whether the step runs in a later bundle than its input was made in.
+func breaksFusion(step *graph.MultiEdge, r runner.Traits) bool {
+	if step.Op == graph.ParDo {
+		return step.DoFn.IsSplittable() || isStateful(step) || len(step.Input) > 1 && !r.FusesSideInputs
+	}
+	return step.Op != graph.WindowInto
+}
+
+func groups(step *graph.MultiEdge) bool { return step.Op == graph.CoGBK }
+
+func windowing(step *graph.MultiEdge) *window.WindowingStrategy {
+	return step.Input[0].From.WindowingStrategy()
+}
+
+func inGlobalWindow(step *graph.MultiEdge) bool {
+	return windowing(step).Fn.Kind == window.GlobalWindows
+}
+
+func groupsInWindows(step *graph.MultiEdge) bool { return groups(step) && !inGlobalWindow(step) }
+
+func isStateful(step *graph.MultiEdge) bool {
+	if step.DoFn == nil {
+		return false
+	}
+	_, hasTimers := step.DoFn.ProcessElementFn().TimerProvider()
+	return hasTimers || len(step.DoFn.PipelineState()) > 0
+}
+
+func hasClockTimers(step *graph.MultiEdge) bool {
+	families, _ := step.DoFn.PipelineTimers()
+	return slices.ContainsFunc(families, func(family timers.PipelineTimer) bool {
+		return slices.Contains(slices.Collect(maps.Values(family.Timers())), timers.ProcessingTimeDomain)
+	})
+}
+
+// isEndless reports whether the step makes a stream of its own, as periodic.Impulse does.
+func isEndless(step *graph.MultiEdge) bool {
+	if step.DoFn == nil {
+		return false
+	}
+	_, resumes := step.DoFn.ProcessElementFn().ProcessContinuation()
+	return resumes
+}
+
+func setsWatermark(step *graph.MultiEdge) bool {
+	return step.DoFn != nil && step.DoFn.IsSplittable() && (*graph.SplittableDoFn)(step.DoFn).IsWatermarkEstimating()
+}
+
+func setsTimestamps(step *graph.MultiEdge) bool {
+	if _, own := ours(step); own || step.DoFn == nil {
+		return false
+	}
+	process := step.DoFn.ProcessElementFn()
+	if _, returnsTime := process.OutEventTime(); returnsTime {
+		return true
+	}
+	return slices.ContainsFunc(process.Params(funcx.FnEmit), func(i int) bool {
+		return funcx.IsEmitWithEventTime(process.Param[i].T)
+	})
+}
+
+func emitsAtFinish(step *graph.MultiEdge) bool {
+	if _, own := ours(step); own || step.DoFn == nil {
+		return false
+	}
+	finish := step.DoFn.FinishBundleFn()
+	return finish != nil && len(finish.Params(funcx.FnEmit)) > 0
+}
+
+// writesOneFile is true of Beam's file sinks, which create the same file for each window.
+func writesOneFile(step *graph.MultiEdge) bool {
+	name, isBeamIO := strings.CutPrefix(step.Name(), "github.com/apache/beam/sdks/v2/go/pkg/beam/io/")
+	return isBeamIO && slices.Contains([]string{"textio.writeFileFn", "avroio.writeAvroFn", "parquetio.parquetWriteFn"}, name)
+}
+
+// label names a step for a person.
+func label(step *graph.MultiEdge) string {
+	scope := strings.TrimPrefix(step.Scope().String(), "root/")
+	if _, ok := ours(step); ok {
+		return scope
+	}
+	name := step.Name()
+	if step.Op == graph.CoGBK {
+		name = "GroupByKey"
+	}
+	name = name[strings.LastIndexByte(name, '/')+1:]
+	if scope == "root" || scope == "CoGroupByKey" || scope == name {
+		return name
+	}
+	return name + " in " + scope
+}

@@ -1,0 +1,172 @@
+package coders
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/coder"
+)
+
+// The field coder carries the structs that Beam's row coder cannot. It writes
+// each exported field by the coder that is registered for its type, or as JSON.
+
+const fieldsFormat = 1
+
+func init() {
+	// The interface also keeps Beam from making a schema of the value, which it
+	// cannot do for every type.
+	beam.RegisterCoder(reflect.TypeFor[decoded](), encodeFields, decodeFields)
+}
+
+func encodeFields(element beam.T) ([]byte, error) {
+	// Only a value with an address has the methods of its pointer.
+	v := reflect.New(reflect.TypeOf(element)).Elem()
+	v.Set(reflect.ValueOf(element))
+	return codecOf(v.Type()).encode([]byte{fieldsFormat}, v)
+}
+
+func decodeFields(t reflect.Type, b []byte) (beam.T, error) {
+	r := reader{rest: b}
+	if format := r.uvarint(); format != fieldsFormat && r.err == nil {
+		return nil, fmt.Errorf("a %v is encoded in format %d: upgrade beampubsub to read it", t, format)
+	}
+	v := reflect.New(t).Elem()
+	err := codecOf(t).decode(&r, v)
+	return v.Interface(), errors.Join(r.err, err)
+}
+
+// A codec appends and reads the values of one type.
+type codec struct {
+	encode func([]byte, reflect.Value) ([]byte, error)
+	decode func(*reader, reflect.Value) error
+}
+
+var codecs sync.Map // by reflect.Type
+
+func codecOf(t reflect.Type) codec {
+	c, ok := codecs.Load(t)
+	if !ok {
+		c, _ = codecs.LoadOrStore(t, newCodec(t))
+	}
+	return c.(codec)
+}
+
+func newCodec(t reflect.Type) codec {
+	switch {
+	case t.Kind() == reflect.Pointer && hasCoder(t):
+		return orNil(registeredCodec(t))
+	case hasCoder(t):
+		return registeredCodec(t)
+	case t.Kind() == reflect.String:
+		return stringCodec
+	case t.Kind() == reflect.Struct && (!hasPrivateState(t) || !decodesItself(t)):
+		return structCodec(t)
+	case t.Kind() == reflect.Pointer:
+		return orNil(pointerCodec(t))
+	default:
+		return jsonCodec
+	}
+}
+
+// hasCoder reports whether t has a registered coder other than the field coder.
+func hasCoder(t reflect.Type) bool {
+	return coder.LookupCustomCoder(t) != nil && !t.Implements(reflect.TypeFor[decoded]())
+}
+
+func registeredCodec(t reflect.Type) codec {
+	// Beam's encoders and decoders are not safe for concurrent use.
+	encoders := sync.Pool{New: func() any { return beam.NewElementEncoder(t) }}
+	decoders := sync.Pool{New: func() any { return beam.NewElementDecoder(t) }}
+	return codec{
+		func(b []byte, v reflect.Value) ([]byte, error) {
+			encoder := encoders.Get().(beam.ElementEncoder)
+			defer encoders.Put(encoder)
+			var out bytes.Buffer
+			err := encoder.Encode(v.Interface(), &out)
+			return appendField(b, out.Bytes()), err
+		},
+		func(r *reader, v reflect.Value) error {
+			decoder := decoders.Get().(beam.ElementDecoder)
+			defer decoders.Put(decoder)
+			value, err := decoder.Decode(bytes.NewReader(r.field()))
+			if err == nil {
+				v.Set(reflect.ValueOf(value))
+			}
+			return err
+		},
+	}
+}
+
+// stringCodec keeps the bytes that are not UTF-8, which JSON would replace.
+var stringCodec = codec{
+	func(b []byte, v reflect.Value) ([]byte, error) { return appendField(b, v.String()), nil },
+	func(r *reader, v reflect.Value) error { v.SetString(string(r.field())); return nil },
+}
+
+var jsonCodec = codec{
+	func(b []byte, v reflect.Value) ([]byte, error) {
+		text, err := json.Marshal(v.Addr().Interface())
+		return appendField(b, text), err
+	},
+	func(r *reader, v reflect.Value) error { return json.Unmarshal(r.field(), v.Addr().Interface()) },
+}
+
+// structCodec and pointerCodec look up inner codecs as they go, since a type may hold itself.
+func structCodec(t reflect.Type) codec {
+	fields := carriedFields(t)
+	return codec{
+		func(b []byte, v reflect.Value) (_ []byte, err error) {
+			b = binary.AppendUvarint(b, uint64(len(fields)))
+			for _, f := range fields {
+				if b, err = codecOf(f.Type).encode(b, v.FieldByIndex(f.Index)); err != nil {
+					return nil, fmt.Errorf("%v.%s: %w", t, f.Name, err)
+				}
+			}
+			return b, nil
+		},
+		func(r *reader, v reflect.Value) error {
+			if n := r.uvarint(); n != uint64(len(fields)) {
+				return fmt.Errorf("%v has %d fields, and was encoded with %d", t, len(fields), n)
+			}
+			for _, f := range fields {
+				if err := codecOf(f.Type).decode(r, v.FieldByIndex(f.Index)); err != nil {
+					return fmt.Errorf("%v.%s: %w", t, f.Name, err)
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func pointerCodec(t reflect.Type) codec {
+	return codec{
+		func(b []byte, v reflect.Value) ([]byte, error) { return codecOf(t.Elem()).encode(b, v.Elem()) },
+		func(r *reader, v reflect.Value) error {
+			v.Set(reflect.New(t.Elem()))
+			return codecOf(t.Elem()).decode(r, v.Elem())
+		},
+	}
+}
+
+func orNil(c codec) codec {
+	return codec{
+		func(b []byte, v reflect.Value) ([]byte, error) {
+			if v.IsNil() {
+				return append(b, 0), nil
+			}
+			return c.encode(append(b, 1), v)
+		},
+		func(r *reader, v reflect.Value) error {
+			if r.uvarint() == 0 {
+				return nil
+			}
+			return c.decode(r, v)
+		},
+	}
+}

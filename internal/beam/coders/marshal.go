@@ -1,0 +1,42 @@
+package coders
+
+import (
+	"encoding"
+	"encoding/json"
+	"reflect"
+	"slices"
+	"sync"
+)
+
+var addressNeeded sync.Map // bool, by reflect.Type
+
+// MarshalJSON is [json.Marshal], but that it keeps a value such as a big.Int,
+// which has private state and writes itself only through its address. Given a
+// struct that holds one, json.Marshal writes {} for it.
+func MarshalJSON(value any) ([]byte, error) {
+	if t := reflect.TypeOf(value); t != nil && needsAddress(t) {
+		pointer := reflect.New(t)
+		pointer.Elem().Set(reflect.ValueOf(value))
+		value = pointer.Interface()
+	}
+	return json.Marshal(value)
+}
+
+func needsAddress(t reflect.Type) (needed bool) {
+	if known, ok := addressNeeded.Load(t); ok {
+		return known.(bool)
+	}
+	walk(t, "", nil, func(part reflect.Type, _ string, _ []reflect.Type) bool {
+		// What lies behind a pointer or in a slice has an address already.
+		inPlace := part.Kind() == reflect.Struct || part.Kind() == reflect.Array
+		if !inPlace || slices.ContainsFunc(marshalers, part.Implements) {
+			return false
+		}
+		needed = needed || part.Kind() == reflect.Struct && hasPrivateState(part) && encodesItself(part)
+		return !needed
+	})
+	addressNeeded.Store(t, needed)
+	return needed
+}
+
+var marshalers = []reflect.Type{reflect.TypeFor[json.Marshaler](), reflect.TypeFor[encoding.TextMarshaler]()}

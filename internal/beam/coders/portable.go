@@ -1,0 +1,83 @@
+package coders
+
+import (
+	"crypto/rand"
+	"fmt"
+	"path"
+	"reflect"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/graphx"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
+)
+
+// Ref refers to a user's function or type from a DoFn's JSON. A worker in the
+// process that built the pipeline finds any, even a closure. One in another
+// process finds a top-level function, or a type, that is registered with Beam.
+type Ref struct {
+	// Key finds it in this process.
+	Key string
+	// Name and Type find it in another. Name is empty for a type, and Type is if Beam cannot describe it.
+	Name, Type string
+	// Label names it for a person.
+	Label string
+}
+
+// referents are kept for the life of the process, as a pipeline may be run at any time.
+var referents sync.Map
+
+// RefTo returns a reference to a function, or to a reflect.Type.
+func RefTo(referent any) Ref {
+	r := Ref{Key: rand.Text()}
+	referents.Store(r.Key, referent)
+	if t, isType := referent.(reflect.Type); isType {
+		r.Label = t.String()
+		r.Type, _ = runtime.TypeKey(t)
+		return r
+	}
+	r.Name = reflectx.FunctionName(referent)
+	r.Label = strings.TrimSuffix(path.Base(r.Name), "-fm")
+	// Only its result is described, since the caller knows the rest.
+	if result := reflect.TypeOf(referent).Out(0); Check(result) == nil {
+		r.Type, _ = graphx.EncodeType(result)
+	}
+	return r
+}
+
+// FindType returns the type that r refers to.
+func (r Ref) FindType() (reflect.Type, error) {
+	if t, ok := referents.Load(r.Key); ok {
+		return t.(reflect.Type), nil
+	}
+	if t, ok := runtime.LookupType(r.Type); ok {
+		return t, nil
+	}
+	return nil, fmt.Errorf("this worker is in another process than the pipeline was built in, and cannot find %s: register it in an init function with beam.RegisterType", r.Label)
+}
+
+var genericName = regexp.MustCompile(`\[.*\]`)
+
+// FindFunc returns the function that r refers to. It has the given parameters,
+// and returns a value and an error; result is the value's type, or nil for the one that r describes.
+func (r Ref) FindFunc(result reflect.Type, parameters ...reflect.Type) (_ any, err error) {
+	if fn, ok := referents.Load(r.Key); ok {
+		return fn, nil
+	}
+	const elsewhere = "this worker is in another process than the pipeline was built in"
+	if closureName.MatchString(r.Name) || genericName.MatchString(r.Name) {
+		return nil, fmt.Errorf("%s, where a closure, a method value or a generic function such as %s cannot follow: give a top-level function", elsewhere, r.Label)
+	}
+	if result == nil {
+		if result, err = graphx.DecodeType(r.Type); err != nil {
+			return nil, fmt.Errorf("%s, and cannot find the type that %s returns: register it in an init function with beam.RegisterType", elsewhere, r.Label)
+		}
+	}
+	fn, err := runtime.ResolveFunction(r.Name, reflect.FuncOf(parameters, []reflect.Type{result, reflectx.Error}, false))
+	if err != nil {
+		return nil, fmt.Errorf("%s, and cannot find %s: register it in an init function with beam.RegisterFunction", elsewhere, r.Label)
+	}
+	return fn, nil
+}

@@ -1,0 +1,37 @@
+package jobservice
+
+import (
+	"context"
+	"fmt"
+
+	jobpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/jobmanagement_v1"
+	"google.golang.org/grpc/status"
+)
+
+// Has reports whether the server has taken a job of that name, and not yet seen it end.
+func (s *Server) Has(ctx context.Context, name string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, submitTimeout)
+	defer cancel()
+	jobs, err := s.jobs.GetJobs(ctx, &jobpb.GetJobsRequest{})
+	if err != nil {
+		return false, fmt.Errorf("the job server at %s does not list its jobs: %s", s.endpoint, status.Convert(err).Message())
+	}
+	for _, job := range jobs.GetJobInfo() {
+		switch job.GetState() {
+		case jobpb.JobState_DONE, jobpb.JobState_FAILED, jobpb.JobState_CANCELLED, jobpb.JobState_UPDATED, jobpb.JobState_DRAINED:
+		default:
+			if job.GetJobName() == name {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}
+
+// Runner options of our own, which workers read.
+const (
+	// SeriesOption is the value of worker.Series.
+	SeriesOption = "beampubsub_series"
+	// ForeignStreamsOption is the IDs for worker.WithForeignStreams, with spaces between them.
+	ForeignStreamsOption = "beampubsub_foreign_streams"
+)

@@ -1,0 +1,29 @@
+package runner
+
+import (
+	"flag"
+	"strings"
+)
+
+// Flag returns what Beam's --runner flag names, in lower case and without the
+// ending that "DataflowRunner" has. It is empty if the flag is not set.
+//
+// Importing Beam's flag would define it, which panics in a program that has its
+// own flag of that name. So it is looked up, and told from those by its help.
+func Flag() string {
+	f := flag.Lookup("runner")
+	if f == nil || f.Usage != "Pipeline runner." {
+		return ""
+	}
+	return strings.TrimSuffix(strings.ToLower(f.Value.String()), "runner")
+}
+
+// IsDataflow reports whether beamx.Run would submit to Dataflow.
+func IsDataflow() bool { return Flag() == "dataflow" }
+
+// MayBeDataflow reports whether a program that names no runner has the flag
+// that only Dataflow needs, as one that calls dataflow.Execute does.
+func MayBeDataflow() bool {
+	staging := flag.Lookup("staging_location")
+	return Flag() == "" && staging != nil && staging.Value.String() != ""
+}

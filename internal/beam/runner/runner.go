@@ -1,0 +1,46 @@
+// Package runner describes the ways in which Beam's runners differ, as far as
+// they decide when a message may be acked.
+package runner
+
+import (
+	"context"
+	"strings"
+)
+
+// Traits describe one runner. The zero value is the most careful guess.
+type Traits struct {
+	// FusesSideInputs says that a ParDo with a side input runs in the same
+	// bundle as the step before it.
+	FusesSideInputs bool
+	// CommitsToMemory says that a crash loses whatever bundles have output and
+	// later steps have not yet written. Such a runner has one worker, this process.
+	CommitsToMemory bool
+	// FinalizesAtOnce says that a bundle is finalized as soon as it is
+	// committed. Otherwise that happens when a checkpoint completes.
+	FinalizesAtOnce bool
+}
+
+// The runners that pipelines.Run supports.
+var (
+	Prism = Traits{FusesSideInputs: true, CommitsToMemory: true, FinalizesAtOnce: true}
+	Flink = Traits{}
+)
+
+type traitsKey struct{}
+
+// Attach returns a context whose workers know that they serve this runner.
+func (t Traits) Attach(ctx context.Context) context.Context {
+	return context.WithValue(ctx, traitsKey{}, t)
+}
+
+// Of returns the traits that were attached to a worker's context. Under
+// beamx.Run there are none, and Prism is known by how it names an instruction.
+func Of(ctx context.Context, instructionID string) Traits {
+	if t, ok := ctx.Value(traitsKey{}).(Traits); ok {
+		return t
+	}
+	if strings.HasPrefix(instructionID, "inst") {
+		return Prism
+	}
+	return Traits{}
+}

@@ -1,0 +1,103 @@
+package worker
+
+import (
+	"slices"
+	"time"
+)
+
+// Beam lets a runner drop a finalization. One counts as dropped when a bundle of
+// the same task that ended overtakenAfter later has been finalized, or else
+// after forgottenAfter, which is longer than a stalled checkpoint usually lasts.
+const (
+	overtakenAfter = 10 * time.Second
+	forgottenAfter = 10 * time.Minute
+)
+
+// commits follows a worker's bundles from their end to their commit. Beam's
+// hook lock guards it.
+type commits struct {
+	clock       uint64
+	unfinalized map[string]*Bundle
+	// uncovered are each task's bundles that were finalized, but perhaps by a
+	// checkpoint that lacks their output.
+	uncovered map[string][]*Bundle
+	swept     time.Time
+}
+
+func (t *commits) tick() uint64 {
+	t.clock++
+	return t.clock
+}
+
+// succeed reports whether the runner must finalize b. A bundle that is
+// selfContained gave the runner nothing to keep, so no checkpoint can make it safer.
+func (t *commits) succeed(b *Bundle, id string, harnessWaits, selfContained bool) bool {
+	b.end(true)
+	b.harnessWaits = harnessWaits
+	awaited := b.awaited()
+	if selfContained && !b.FollowsEarlier && !b.Runner.FinalizesAtOnce {
+		b.commit()
+	}
+	// Even then it is finalized, to show that earlier bundles are covered.
+	if !harnessWaits && !awaited {
+		return false
+	}
+	if t.unfinalized == nil {
+		t.unfinalized, t.uncovered = map[string]*Bundle{}, map[string][]*Bundle{}
+	}
+	if b.ended.Sub(t.swept) >= overtakenAfter {
+		t.swept = b.ended
+		t.abandon(func(old *Bundle) bool { return b.ended.Sub(old.ended) >= forgottenAfter })
+	}
+	t.unfinalized[id] = b
+	return true
+}
+
+func (t *commits) abandon(dropped func(*Bundle) bool) {
+	for id, b := range t.unfinalized {
+		if dropped(b) {
+			delete(t.unfinalized, id)
+			b.abandon()
+		}
+	}
+}
+
+// finalize commits what is safe now that bundle id is finalized, and reports
+// whether the harness expects the request too.
+//
+// When a checkpoint completes, Flink finalizes every bundle that has ended,
+// even one that ended after the checkpoint's barrier. So there a bundle is
+// committed one checkpoint later: when a bundle that began after its
+// finalization is finalized in turn. That must be a bundle of the same task,
+// since each task hears of a checkpoint in its own time.
+func (t *commits) finalize(id string) (harnessWaits bool) {
+	b, ok := t.unfinalized[id]
+	if !ok {
+		return false
+	}
+	delete(t.unfinalized, id)
+	for _, f := range b.onFinalize {
+		f()
+	}
+	b.onFinalize = nil
+	if b.Runner.FinalizesAtOnce {
+		b.commit()
+		t.abandonOvertakenBy(b)
+		return b.harnessWaits
+	}
+	earlier, covered := t.uncovered[b.task], 0
+	for ; covered < len(earlier) && earlier[covered].finalized < b.began; covered++ {
+		earlier[covered].commit()
+	}
+	if covered > 0 {
+		// Only by the last checkpoint's bundles: this one's come in any order.
+		t.abandonOvertakenBy(earlier[covered-1])
+	}
+	b.finalized = t.tick()
+	t.uncovered[b.task] = append(slices.Delete(earlier, 0, covered), b)
+	return b.harnessWaits
+}
+
+func (t *commits) abandonOvertakenBy(b *Bundle) {
+	t.abandon(func(old *Bundle) bool { return old.task == b.task && b.ended.Sub(old.ended) >= overtakenAfter })
+}

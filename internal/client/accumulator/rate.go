@@ -1,0 +1,63 @@
+package accumulator
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	// burst is how much of its rate an accumulator may catch up at once. It
+	// covers a timer that fires late.
+	burst = 10 * time.Millisecond
+
+	// longWait is a wait for the rate that a stop is not held up for.
+	longWait = time.Second
+)
+
+func newPacer(perSecond float64) *rate.Limiter {
+	if perSecond <= 0 {
+		return nil
+	}
+	return rate.NewLimiter(rate.Limit(perSecond), int(min(1+perSecond*burst.Seconds(), 1e9)))
+}
+
+// awaitRate returns when the rate allows one more message, or b has failed. The
+// message is in no batch yet, so no timeout runs for it.
+//
+// At a very low rate one wait could outlast a stop's budget, so a stop lets one
+// message of the bundle go early. That is all that a source's bundle still holds.
+func (b *Group) awaitRate(ctx context.Context) {
+	wait := b.a.pacer.Reserve().Delay()
+	if wait == 0 {
+		return
+	}
+	var stopping <-chan struct{}
+	if wait > longWait {
+		stopping = b.wants.Stopping
+	}
+	due := time.NewTimer(wait)
+	defer due.Stop()
+	for waiting := true; waiting && b.err == nil && !b.a.closed; {
+		b.waiting = true
+		b.a.mu.Unlock()
+		var stopped bool
+		select {
+		case <-b.wake:
+		case <-ctx.Done():
+		case <-due.C:
+			waiting = false
+		case <-stopping:
+			waiting, stopped = false, true
+		}
+		b.a.mu.Lock()
+		b.waiting = false
+		if stopped {
+			b.wants.Stopping = nil
+		}
+		if waiting && ctx.Err() != nil {
+			b.fail(ctx.Err())
+		}
+	}
+}

@@ -1,0 +1,156 @@
+package registry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"reflect"
+	"slices"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/message/schema"
+)
+
+// FetchError is a schema that could not be had. It is never the fault of the
+// message that named it.
+type FetchError struct{ Err error }
+
+func (e *FetchError) Error() string { return e.Err.Error() }
+func (e *FetchError) Unwrap() error { return e.Err }
+
+// Reading finds the schema of each message that one reader gets, among those
+// that it was given or else by a fetch. It is not safe for concurrent use.
+type Reading struct {
+	// Open returns the client. It is called when something must be fetched.
+	Open func(context.Context) (*Client, error)
+
+	given  []givenSchema
+	client *Client
+
+	// checked is the latest ID found to be well formed, which saves a regexp a message.
+	checked schema.ID
+	// assumed is the first revision that was read by a schema given for all.
+	assumed string
+	warned  bool
+}
+
+type givenSchema struct {
+	schema.Bound
+	revision string
+}
+
+// Give adds a schema to use in place of a fetch: for the messages of its
+// revision, or without one for all other messages.
+func (r *Reading) Give(given connector.Schema) (schema.Kind, error) {
+	bound, err := schema.ParseGiven(given)
+	if err != nil {
+		return "", err
+	}
+	if _, twice := r.givenFor(given.Revision); twice {
+		return "", fmt.Errorf("two schemas have the revision %q", given.Revision)
+	}
+	r.given = append(r.given, givenSchema{bound, given.Revision})
+	return bound.Kind(), nil
+}
+
+func (r *Reading) givenFor(revision string) (schema.Bound, bool) {
+	for _, g := range r.given {
+		if g.revision == revision {
+			return g.Bound, true
+		}
+	}
+	return schema.Bound{}, false
+}
+
+// Of returns the schema and the encoding that m was written in. An error is m's
+// fault, unless it is a *FetchError.
+func (r *Reading) Of(ctx context.Context, m *connector.Message) (schema.Bound, error) {
+	id, encoding := schema.Named(m.Attributes)
+	if err := schema.CheckEncoding(encoding); err != nil {
+		return schema.Bound{}, err
+	}
+	given, ok := r.givenFor(id.Revision)
+	if !ok {
+		if given, ok = r.givenFor(""); ok {
+			r.warnOfSecondRevision(id)
+		}
+	}
+	if ok {
+		return schema.Bound{Schema: given.Schema, Encoding: cmp.Or(encoding, given.Encoding)}, nil
+	}
+	if id != r.checked || id.Name == "" {
+		if err := id.Check(); err != nil {
+			return schema.Bound{}, fmt.Errorf("%w: give the schema with %s", err, givingOption())
+		}
+		r.checked = id
+	}
+	client, err := r.open(ctx)
+	var s *schema.Schema
+	if err == nil {
+		s, err = client.Revision(ctx, id)
+	}
+	if err != nil {
+		return schema.Bound{}, fetchError(m, err)
+	}
+	return schema.Bound{Schema: s, Encoding: encoding}, nil
+}
+
+// Decode reads m into target, which points to a zero t. Its errors are as those of Of.
+func (r *Reading) Decode(ctx context.Context, m *connector.Message, t reflect.Type, target any) error {
+	bound, err := r.Of(ctx, m)
+	if err != nil {
+		return err
+	}
+	decoder := bound.KnownDecoder(t)
+	if decoder == nil {
+		if decoder, err = bound.NewDecoder(t, r.revisionsBeside(ctx, bound.Schema, m.Attributes)); err != nil {
+			return fetchError(m, err)
+		}
+	}
+	return decoder.Decode(m.Data, bound.Encoding, target)
+}
+
+// revisionsBeside yields the given schemas, the last first, and then the
+// service's if s came from there.
+func (r *Reading) revisionsBeside(ctx context.Context, s *schema.Schema, attributes map[string]string) iter.Seq2[*schema.Schema, error] {
+	return func(yield func(*schema.Schema, error) bool) {
+		fetched := true
+		for _, g := range slices.Backward(r.given) {
+			if fetched = fetched && g.Schema != s; !yield(g.Schema, nil) {
+				return
+			}
+		}
+		if id, _ := schema.Named(attributes); fetched {
+			r.client.revisions(ctx, id.Name)(yield)
+		}
+	}
+}
+
+func (r *Reading) open(ctx context.Context) (_ *Client, err error) {
+	if r.client == nil {
+		r.client, err = r.Open(ctx)
+	}
+	return r.client, err
+}
+
+// warnOfSecondRevision speaks up since binary data does not show that it was misread.
+func (r *Reading) warnOfSecondRevision(id schema.ID) {
+	if r.assumed = cmp.Or(r.assumed, id.Revision); r.assumed != id.Revision && !r.warned {
+		r.warned = true
+		logs.Warn("messages of two revisions are read by one given schema, which may misread them: give each revision, or let them be fetched",
+			"first", fmt.Sprintf("%.100s", r.assumed), "second", fmt.Sprintf("%.100s", id.Revision))
+	}
+}
+
+func givingOption() string { return errs.Setting("source.Schema", "--schema") }
+
+func fetchError(m *connector.Message, err error) error {
+	if errors.Is(err, errs.ErrPermanent) {
+		return &FetchError{fmt.Errorf("the schema of message %q: %w; or give the schema with %s", m.ID, err, givingOption())}
+	}
+	return &FetchError{fmt.Errorf("the schema of message %q: %w", m.ID, err)}
+}

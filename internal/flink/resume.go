@@ -1,0 +1,33 @@
+package flink
+
+import (
+	"fmt"
+
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+)
+
+// A ResumeError says where a job left the results of acked messages.
+// pipelines.ResumeError documents its fields.
+type ResumeError struct {
+	Checkpoint, Directory string
+	text                  string
+}
+
+func (e *ResumeError) Error() string { return e.text }
+
+func resumeFrom(checkpoint, why string) error {
+	return &ResumeError{Checkpoint: checkpoint, text: fmt.Sprintf("%s: %s %s", why, resumeIt(), checkpoint)}
+}
+
+func resumeIt() string { return "run the same pipeline with " + resumeSetting() }
+
+func resumeSetting() string { return errs.Setting("Flink.ResumeFrom", "--resume-from") }
+
+// unmappedState takes the place of Flink's own advice, which is to drop that state.
+func (r *supervisor) unmappedState() error {
+	const why = "Flink finds no step for some of it"
+	if r.named != nil && r.named.run.From.Layout != nil {
+		return r.misfit(why)
+	}
+	return fmt.Errorf("this pipeline does not fit the state in %s, since %s: resume it with the build that wrote it, drain that job, and then start this one afresh", r.checkpoint, why)
+}

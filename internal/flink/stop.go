@@ -1,0 +1,148 @@
+package flink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/googleapis/gax-go/v2"
+
+	"github.com/beampubsub/beampubsub/internal/logs"
+)
+
+// stop ends the job within the budget: by a drain or with a savepoint, unless
+// there is a cause not to or that fails, and then by cancelling it.
+func (r *supervisor) stop(ctx context.Context, cause error) error {
+	r.workers.Forgive()
+	giveUp, deadline := r.workers.StartBudget()
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	defer cancel()
+
+	for r.job == nil { // The job server cannot be told to hold it back.
+		if never, _ := r.find(ctx); never {
+			return errors.Join(cause, r.notResumed())
+		}
+		if r.job == nil && gax.Sleep(ctx, retryWait) != nil {
+			return errors.Join(cause, fmt.Errorf("job %s had not reached Flink when the shutdown timeout ended, and may yet: %s", r.name, r.howToEnd()))
+		}
+	}
+	var unfinished error
+	if cause == nil {
+		if unfinished = r.finish(ctx, giveUp); unfinished == nil {
+			return nil
+		}
+	}
+	state, err := r.job.Cancel(ctx)
+	timedOut := errors.Is(unfinished, errStopTimedOut)
+	switch {
+	case state == Finished && cause == nil && r.named == nil && (timedOut || !r.HoldsAcked):
+		return nil
+	case err != nil && !errors.Is(err, ErrUnknown):
+		err = fmt.Errorf("job %s could not be stopped within the shutdown timeout (%w): %s", r.name, err, r.howToEnd())
+		return errors.Join(cause, err, r.stranded(ctx, state, time.Time{}))
+	}
+	if stranded := r.stranded(ctx, state, giveUp); stranded != nil {
+		return errors.Join(cmp.Or(cause, unfinished), stranded)
+	}
+	if timedOut && state != Finished {
+		return fmt.Errorf("%w, so what it had in flight was handed back", unfinished)
+	}
+	return cause // A job that was between attempts had nothing in flight.
+}
+
+func (r *supervisor) howToEnd() string {
+	if r.JobName != "" {
+		return "start it again under its name, which attaches to it if it runs"
+	}
+	return "if it runs, end it there with flink stop --drain"
+}
+
+var errStopTimedOut = errors.New("the job did not finish within the shutdown timeout")
+
+func (r *supervisor) finish(ctx context.Context, giveUp time.Time) error {
+	ctx, cancel := context.WithDeadline(ctx, giveUp)
+	defer cancel()
+	for {
+		if state, _ := r.job.State(ctx); state.Ended() {
+			return fmt.Errorf("the job had ended as %s", state)
+		}
+		// Flink refuses until every task is running, which only a job that
+		// holds something has to wait for.
+		err := r.askToFinish(ctx)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() == nil && !r.HoldsAcked && !errors.Is(err, errNotFound):
+			return err
+		case gax.Sleep(ctx, retryWait) != nil:
+			return errStopTimedOut
+		}
+	}
+}
+
+func (r *supervisor) askToFinish(ctx context.Context) error {
+	if r.named == nil {
+		savepoint, err := r.job.Stop(ctx, true, r.cluster.checkpoints)
+		if err == nil {
+			// Nothing is left in a drained job's savepoint, so no harm is done if it stays.
+			_, _ = r.cluster.begin(ctx, "/savepoint-disposal", map[string]string{"savepoint-path": savepoint})
+		}
+		return err
+	}
+	// Readers that have ended would not read again, so their state is not worth keeping.
+	drain := !r.KeepState || r.readersEnded
+	savepoint, err := r.job.Stop(ctx, drain, r.named.Savepoints(r.named.run, drain))
+	if err == nil && !drain {
+		logs.Info("the job's state is kept, and its next start goes on from there", "job", r.name, "savepoint", savepoint)
+	}
+	return err
+}
+
+// stranded says where the results of acked messages are, for a job that Run did
+// not drain. An older checkpoint than the last would lose some, so Flink's cache
+// is waited out if that can be done by waitUntil.
+func (r *supervisor) stranded(ctx context.Context, state State, waitUntil time.Time) error {
+	if r.named != nil {
+		return r.strandedByName(ctx, state)
+	}
+	if !r.HoldsAcked {
+		return nil
+	}
+	waited := time.Until(waitUntil) > CheckpointsLag && gax.Sleep(ctx, CheckpointsLag) == nil
+	stored, err := r.job.Checkpoints(ctx)
+	sure, latest := waited && err == nil, cmp.Or(stored.Latest, r.checkpoint)
+
+	const held = "results of acked messages that are not yet written"
+	switch {
+	case state == Finished && sure && stored.Savepoint != "": // Flink does not tell whether its stop was a drain.
+		return resumeFrom(stored.Savepoint, "unless it was stopped with --drain, "+held+" are in a savepoint")
+	case state == Finished:
+		return &ResumeError{text: fmt.Sprintf("unless it was stopped with --drain, %s are in a savepoint: %s the savepoint that the stop wrote", held, resumeIt())}
+	case sure && latest == "":
+		return nil
+	case sure:
+		return resumeFrom(latest, held+" are in a checkpoint")
+	default:
+		return &ResumeError{Directory: r.job.Directory(), text: fmt.Sprintf(
+			"%s may be in a checkpoint: once the job has ended without a drain, %s and the highest chk-N in %s%s",
+			held, resumeIt(), r.job.Directory(), ifNone(r.ResumeFrom))}
+	}
+}
+
+func ifNone(resumedFrom string) string {
+	if resumedFrom == "" {
+		return ""
+	}
+	return " or, if there is none, " + resumedFrom
+}
+
+// notResumed is the outcome of a stop before the job started. Success would say
+// that the checkpoint is no longer needed, unless a name leads to it.
+func (f Settings) notResumed() error {
+	if f.ResumeFrom == "" || f.JobName != "" {
+		return nil
+	}
+	return resumeFrom(f.ResumeFrom, "the job was stopped before it started")
+}

@@ -1,0 +1,28 @@
+// Package recovered turns a panic in a user's function into the error of the one
+// message that it was called for.
+package recovered
+
+import (
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/beampubsub/beampubsub/internal/logs"
+)
+
+// A function that panics once may do so for every message.
+var logStack = rate.Sometimes{First: 10, Interval: time.Second}
+
+// Into must be deferred. After a panic it sets *err, and logs the stack.
+func Into(err *error, messageID string) {
+	p := recover()
+	if p == nil {
+		return
+	}
+	*err = fmt.Errorf("panic: %v", p)
+	logStack.Do(func() {
+		logs.Error("a function panicked", "message_id", messageID, "panic", fmt.Sprintf("%.1000v", fmt.Sprint(p)), "stack", string(debug.Stack()))
+	})
+}

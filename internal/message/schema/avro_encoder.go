@@ -1,0 +1,72 @@
+package schema
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/twmb/avro"
+
+	"github.com/beampubsub/beampubsub/connector"
+)
+
+func (a *avroSchema) encoderOf(t reflect.Type) (encodeFunc, error) {
+	w := &writerDeriver{deriver{dropsBranches: true}}
+	w.fieldsOf = w.writeFields
+	own, err := w.schemaOf(a.root, t)
+	encode := a.encode
+	if own != nil && err == nil {
+		encode, err = a.withDefaults(own)
+	}
+	return w.inUnions.guard(encode), err
+}
+
+// withDefaults writes a struct that lacks fields, which the library will not. The
+// value is written by its own schema, and read by a, which adds the defaults.
+func (a *avroSchema) withDefaults(own *avro.Schema) (encodeFunc, error) {
+	filling, err := avro.Resolve(own, a.codec)
+	return func(value any, e connector.Encoding) ([]byte, error) {
+		var whole any
+		data, err := own.Encode(value)
+		if err == nil {
+			_, err = filling.Decode(data, &whole, avro.TaggedUnions())
+		}
+		if err != nil {
+			return nil, withoutPrefix(err)
+		}
+		return a.encode(whole, e)
+	}, withoutPrefix(err)
+}
+
+// writerDeriver derives the schema that a Go type writes by.
+type writerDeriver struct{ deriver }
+
+func (w *writerDeriver) writeFields(record *node, t reflect.Type, _ bool) (fields []avro.SchemaField, err error) {
+	var written []string
+	for _, f := range goFields(t) {
+		// The topic's schema reads the value, so only its own aliases count.
+		f.aliases = nil
+		target, ok := f.in(record)
+		if !ok {
+			return nil, unmatched(f, t, record)
+		}
+		derived, err := w.field(target, f.name, f.typ)
+		if err != nil {
+			return nil, err
+		}
+		if f.omitsZero {
+			derived.Default, derived.HasDefault = target.Default, target.HasDefault
+		}
+		fields, written = append(fields, derived), append(written, target.Name)
+	}
+	for _, f := range record.fields {
+		if slices.Contains(written, f.Name) {
+			continue
+		}
+		if !f.HasDefault {
+			return nil, inField(f.Name, fmt.Errorf("it has no default, and %v has no field tagged `avro:%q`", t, f.Name))
+		}
+		w.differs = true
+	}
+	return fields, nil
+}

@@ -1,0 +1,146 @@
+package schema
+
+import (
+	"cmp"
+	"reflect"
+	"strings"
+	"testing"
+
+	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/beampubsub/beampubsub/connector"
+)
+
+const (
+	decimalType = `{"type":"bytes","logicalType":"decimal","precision":22,"scale":2}`
+	millisType  = `{"type":"long","logicalType":"timestamp-millis"}`
+)
+
+func TestPlainAvro(t *testing.T) {
+	for _, c := range []struct{ typ, plain, tagged, back string }{
+		{`["null","string"]`, `"a<é>"`, `{"string":"a<é>"}`, ""},
+		{`["null","string"]`, `null`, `null`, ""},
+		{`["double","long"]`, `9007199254740993`, `{"long":9007199254740993}`, ""},
+		{`["int","long"]`, `-9223372036854775808`, `{"long":-9223372036854775808}`, ""},
+		{`["long","float","double"]`, `0.123456789012`, `{"double":0.123456789012}`, ""},
+		{`"float"`, `0.1`, `0.1`, ""},
+		{`"int"`, `3.0`, `3`, `3`},
+		{`["string",{"type":"map","values":"string"}]`, `{"string":"x"}`, `{"map":{"string":"x"}}`, ""},
+		{`["null",` + recordText("n.X", `b "int","default":4`) + `]`, `{}`, `{"n.X":{"b":4}}`, `{"b":4}`},
+		{`"bytes"`, `"\u0000ÿ"`, `"\u0000\u00ff"`, `"\u0000\u00ff"`},
+		{decimalType, `12345678901234567890.10`, "", ""},
+		{`["null",` + decimalType + `]`, `"0.5"`, `{"bytes":"2"}`, `0.50`},
+		{`["null",` + millisType + `]`, `1700000000123`, `{"long":1700000000123}`, ""},
+		{millisType, `"1970-01-01T01:00:01+01:00"`, `1000`, `1000`},
+		{millisType, `"1970-01-01 01:00:01+0100"`, `1000`, `1000`},
+		{`{"type":"int","logicalType":"date"}`, `"1970-01-03"`, `2`, `2`},
+		{`{"type":"fixed","name":"U","size":16,"logicalType":"uuid"}`, `"00112233-4455-6677-8899-aabbccddeeff"`, "", ""},
+	} {
+		s := record(t, "a "+c.typ)
+		for _, e := range encodings {
+			data, err := s.FromJSON([]byte(`{"a":`+c.plain+`}`), e)
+			if err != nil || e == connector.JSONEncoding && c.tagged != "" && string(data) != `{"a":`+c.tagged+`}` {
+				t.Errorf("%s as %s: got %s and %v, want %s", c.plain, c.typ, data, err, c.tagged)
+				continue
+			}
+			if back, err := s.AppendJSON([]byte("> "), data, e); err != nil || string(back) != `> {"a":`+cmp.Or(c.back, c.plain)+`}` {
+				t.Errorf("%s as %s in %s came back as %s and %v", c.plain, c.typ, e, back, err)
+			}
+		}
+	}
+}
+
+func TestBadPlainAvroNamesItsField(t *testing.T) {
+	lines := `["null",{"type":"array","items":` + recordText("L", `n "int"`) + `}]`
+	for _, c := range []struct{ typ, plain, want string }{
+		{lines, `{"a":[{"n":1},{"n":"2"}]}`, `field a[1].n: want int, got "2"`},
+		{lines, `{"a":[{}]}`, `field a[0].n: it is missing`},
+		{lines, `{"a":[{"n":1,"m\u001b":1}]}`, `field a[0]."m\x1b": the schema's L has no such field`},
+		{lines, `{"a":7}`, `field a: want null or array, got 7`},
+		{`"int"`, `{"a":2147483648}`, `field a: 2147483648 is no int`},
+		{`"long"`, `{"a":1.5}`, `field a: 1.5 is no long`},
+		{`"long"`, `{"a":1e999999999}`, `is no long`},
+		{`"double"`, `{"a":null}`, `field a: want double, got null`},
+		{`"float"`, `{"a":1e60}`, `too large for a float`},
+		{`"bytes"`, `{"a":"€"}`, `is no byte`},
+		{decimalType, `{"a":0.125}`, `2 after the point`},
+		{decimalType, `{"a":1e999999999}`, `2 after the point`},
+		{millisType, `{"a":"yesterday"}`, `is no timestamp-millis`},
+		{`["null",{"type":"enum","name":"E","symbols":["A","B"]}]`, `{"a":"a"}`, `"a" is no E (A, B)`},
+		{`"string"`, "{\"a\":\"\xe9\"}", `not UTF-8`},
+		{`"int"`, `{"a":1,"a":2}`, `field "a": it comes twice`},
+		{lines, `{"a":[{"n":1},{"n":1,"\u006e":2}]}`, `field a[1]."n": it comes twice`},
+		{`{"type":"map","values":"int"}`, `{"a":{"k":1,"k":2}}`, `field a."k": it comes twice`},
+		{`"string"`, `{"a":"\":\\","a":""}`, `field "a": it comes twice`},
+		{`"int"`, `{`, `jq -c`},
+		{`"int"`, `{"a":1},`, `no comma`},
+		{`"int"`, `[{"a":1}]`, `want R, got an array`},
+		{`["null","R"]`, strings.Repeat(`{"a":`, 300) + "null" + strings.Repeat("}", 300), `nests more than`},
+		{`["null","R",` + recordText("Q", `a ["R","Q"]`) + `]`, strings.Repeat(`{"a":`, 100) + "1" + strings.Repeat("}", 100), `too many branches`},
+	} {
+		_, err := record(t, "a "+c.typ).FromJSON([]byte(c.plain), connector.BinaryEncoding)
+		wantError(t, err, c.want)
+	}
+}
+
+const protoOrder = `syntax = "proto3";
+message Order {
+  enum State { NEW = 0; PAID = 1; }
+  message Line { string sku = 1; float price = 2; }
+  int64 order_id = 1;
+  uint64 big = 2;
+  State state = 3;
+  repeated Line lines = 4;
+  map<int32, bytes> blobs = 5;
+  optional string note = 6;
+  Order parent = 7;
+  double ratio = 8;
+}`
+
+func TestPlainProto(t *testing.T) {
+	s := parse(t, protoOrder)
+	const plain = `{"order_id":9007199254740993,"big":18446744073709551615,"state":"NEW","lines":[{"sku":"é","price":0.1}],"blobs":{"1":"AP8="},"ratio":"NaN"}`
+	for _, e := range encodings {
+		data, err := s.FromJSON([]byte(plain), e)
+		if err != nil || (data[0] == '{') != (e == connector.JSONEncoding) {
+			t.Fatalf("as %s: got %q and %v", e, data, err)
+		}
+		if back, err := s.AppendJSON(nil, data, e); err != nil || string(back) != plain {
+			t.Errorf("as %s it came back as %s and %v", e, back, err)
+		}
+	}
+	for bad, want := range map[string]string{
+		`{"lines":[{"price":"x"}]}`:       `field lines[0].price: invalid value`,
+		`{"stat":1}`:                      `unknown field "stat"`,
+		`{"state":"LOST"}`:                `state`,
+		`{"lines":3}`:                     `field lines: syntax error: unexpected`,
+		`{"parent":{"lines":[7]}}`:        `field parent.lines[0]:`,
+		strings.Repeat(`{"parent":`, 300): `depth`,
+	} {
+		_, err := s.FromJSON([]byte(bad), connector.BinaryEncoding)
+		if wantError(t, err, want); err != nil && strings.Contains(err.Error(), "line 1") {
+			t.Errorf("%q could pass for a line of the file", err)
+		}
+	}
+}
+
+func TestProtoValuesAreHeldToTheSchema(t *testing.T) {
+	s := parse(t, `syntax = "proto3";
+		message M { message T { int64 whole = 1; } bytes body = 1; int32 id = 3; T at = 4; }`)
+	wantWritten(t, s, &pb.PubsubMessage{Data: []byte("a"), PublishTime: &timestamppb.Timestamp{Seconds: 5}}, `{"body":"YQ==","id":0,"at":{"whole":5}}`)
+	for want, value := range map[string]*pb.PubsubMessage{
+		"field ordering_key: the schema's M has no field number 5": {OrderingKey: "k"},
+		"field message_id: it is string":                           {MessageId: "1"},
+		"field publish_time.nanos":                                 {PublishTime: &timestamppb.Timestamp{Nanos: 1}},
+	} {
+		for _, e := range encodings {
+			_, err := s.Encoder(reflect.TypeOf(value)).Encode(value, e)
+			wantError(t, err, want)
+		}
+	}
+	whole := parse(t, `syntax = "proto3"; message T { int64 s = 1; int64 n = 2; }`)
+	if !whole.Encoder(reflect.TypeFor[*timestamppb.Timestamp]()).HasEveryField || s.Encoder(reflect.TypeFor[*pb.PubsubMessage]()).HasEveryField {
+		t.Error("HasEveryField is wrong")
+	}
+}

@@ -1,0 +1,106 @@
+// Package schema turns a message's data into Go values or plain JSON, and back,
+// by an Avro or protobuf schema. It makes no calls: package registry fetches.
+package schema
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/beampubsub/beampubsub/connector"
+)
+
+const (
+	// MaxDefinitionBytes is the service's limit of 300 KB, read generously.
+	MaxDefinitionBytes = 300 << 10
+
+	// maxDepth is how deep the records, arrays and maps of a value may nest.
+	maxDepth = 250
+
+	byteOrderMark = "\uFEFF"
+)
+
+var errTooDeep = fmt.Errorf("the value nests more than %d deep", maxDepth)
+
+// Kind is the language of a schema.
+type Kind string
+
+// The kinds.
+const (
+	Avro     Kind = "Avro"
+	Protobuf Kind = "protobuf"
+)
+
+// Schema is one parsed revision of a schema. It is safe for concurrent use.
+type Schema struct {
+	avro  *avroSchema
+	proto protoreflect.MessageDescriptor
+
+	// The codecs for Go types, by reflect.Type. They are kept here so that they
+	// leave the cache with their schema.
+	decoders, encoders sync.Map
+}
+
+// Parse parses a definition. One that is JSON is Avro's, and any other protobuf's.
+func Parse(definition string) (s *Schema, err error) {
+	if len(definition) > MaxDefinitionBytes {
+		return nil, fmt.Errorf("the definition is longer than %d bytes, which is Pub/Sub's limit", MaxDefinitionBytes)
+	}
+	s = &Schema{}
+	switch text := strings.TrimPrefix(definition, byteOrderMark); {
+	case strings.TrimSpace(text) == "":
+		return nil, errors.New("the definition is empty")
+	case !utf8.ValidString(text):
+		return nil, errors.New("the definition is not UTF-8: save it as that")
+	case strings.ContainsAny(strings.TrimSpace(text)[:1], `{["`):
+		s.avro, err = parseAvro(text)
+	default:
+		s.proto, err = parseProto(text)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Kind returns the language of s.
+func (s *Schema) Kind() Kind {
+	if s.avro != nil {
+		return Avro
+	}
+	return Protobuf
+}
+
+// CheckEncoding accepts the two encodings, and the zero value, which is binary.
+func CheckEncoding(e connector.Encoding) error {
+	if e != "" && e != connector.BinaryEncoding && e != connector.JSONEncoding {
+		return fmt.Errorf("the encoding %.100q is neither %s nor %s", e, connector.BinaryEncoding, connector.JSONEncoding)
+	}
+	return nil
+}
+
+// FromJSON returns the data of a message for one value in plain JSON.
+func (s *Schema) FromJSON(plain []byte, e connector.Encoding) ([]byte, error) {
+	if !utf8.Valid(plain) {
+		return nil, errors.New("the text is not UTF-8: save it as that")
+	}
+	if s.avro != nil {
+		return s.avro.fromPlain(plain, e)
+	}
+	return protoFromPlain(s.proto, plain, e)
+}
+
+// AppendJSON appends the data of a message to dst as plain JSON, on one line.
+func (s *Schema) AppendJSON(dst, data []byte, e connector.Encoding) ([]byte, error) {
+	if s.avro != nil {
+		return s.avro.appendPlain(dst, data, e)
+	}
+	return appendPlainProto(dst, s.proto, data, e)
+}
+
+func trimMark(text []byte) []byte { return bytes.TrimPrefix(text, []byte(byteOrderMark)) }

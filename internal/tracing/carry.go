@@ -1,0 +1,87 @@
+package tracing
+
+import (
+	"context"
+
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/beampubsub/beampubsub/connector"
+)
+
+// The attributes in which Google's clients carry W3C trace context.
+const (
+	parentKey = "googclient_traceparent"
+	stateKey  = "googclient_tracestate"
+)
+
+// A Carried is a trace context as a message's attributes hold it.
+type Carried struct{ parent, state string }
+
+// CarriedBy returns the trace context in attributes, which may be none.
+func CarriedBy(attributes map[string]string) Carried {
+	return Carried{attributes[parentKey], attributes[stateKey]}
+}
+
+// Into makes c the trace context of attributes. The zero value removes theirs.
+func (c Carried) Into(attributes map[string]string) {
+	put := func(key, value string) {
+		if value == "" {
+			delete(attributes, key)
+		} else {
+			attributes[key] = value
+		}
+	}
+	put(parentKey, c.parent)
+	put(stateKey, c.state)
+}
+
+// Get implements [propagation.TextMapCarrier].
+func (c *Carried) Get(key string) string {
+	if key == "traceparent" {
+		return c.parent
+	}
+	return c.state
+}
+
+// Set implements [propagation.TextMapCarrier].
+func (c *Carried) Set(key, value string) {
+	if key == "traceparent" {
+		c.parent = value
+	} else {
+		c.state = value
+	}
+}
+
+// Keys implements [propagation.TextMapCarrier].
+func (*Carried) Keys() []string { return propagation.TraceContext{}.Fields() }
+
+// extract returns ctx with the span that attributes carry as its parent. What
+// cannot be read counts as none.
+func extract(ctx context.Context, attributes map[string]string) context.Context {
+	if attributes[parentKey] == "" {
+		return ctx
+	}
+	carried := CarriedBy(attributes)
+	return propagation.TraceContext{}.Extract(ctx, &carried)
+}
+
+// follow starts a span as the child of what m carries. It returns the span if
+// that is recorded, and the context that m is to carry from here on.
+//
+// A trace that is not sampled is carried too, so that later steps do not sample
+// a part of it.
+func (t *Tracer) follow(op operation, resource string, m *connector.Message) (trace.Span, Carried) {
+	parent := extract(context.Background(), m.Attributes)
+	ctx, span := t.start(parent, op, resource, m)
+	next, before := CarriedBy(m.Attributes), trace.SpanContextFromContext(parent)
+	if after := span.SpanContext(); after.IsValid() && (after.IsSampled() || before.IsSampled() || !before.IsValid()) {
+		injected := new(Carried)
+		propagation.TraceContext{}.Inject(ctx, injected)
+		next = *injected
+	}
+	if !span.IsRecording() {
+		span = nil
+	}
+	return span, next
+}

@@ -1,0 +1,140 @@
+package pipelines
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/dofn"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+)
+
+// The names of these steps, and the types between them, identify a count's state in Flink's checkpoints.
+func init() {
+	dofn.Register(func(fn *countKeyFn) func(beam.EventTime, connector.Message, func(string, int64)) {
+		return fn.ProcessElement
+	}, register.Function3x0)
+	register.Emitter2[string, int64]()
+	register.Combiner1[int64](&countSumFn{})
+	register.Function5x1(countRow)
+	register.Emitter1[CountRow]()
+}
+
+// escape begins a grouping key that says more than the user's key does. What
+// follows is the start of the message's own window, a space, and the user's key.
+const escape = "\x00"
+
+// countKeyFn gives a message the key that it is counted under.
+type countKeyFn struct {
+	Attribute string
+	Window    time.Duration
+
+	tally *tally // nil unless the runner keeps its state in this process
+	// announced is the window of the last element that this bundle emitted for the tally.
+	announced mtime.Time
+}
+
+// KeepsOwnWindows implements ackplan.WindowKeeper.
+func (*countKeyFn) KeepsOwnWindows() {}
+
+func (fn *countKeyFn) StartBundle(ctx context.Context, _ func(string, int64)) (err error) {
+	fn.announced = mtime.MaxTimestamp
+	fn.tally, err = tallyOf(ctx)
+	return worker.Fail(err)
+}
+
+func (fn *countKeyFn) ProcessElement(at beam.EventTime, m connector.Message, emit func(string, int64)) {
+	key, current, own := m.Attributes[fn.Attribute], fn.start(at), fn.start(mtime.FromTime(m.EventTime))
+	if own != current || strings.HasPrefix(key, escape) {
+		key = escape + strconv.FormatInt(int64(own), 10) + " " + key
+	}
+	if fn.tally == nil {
+		emit(key, 1)
+		return
+	}
+	fn.tally.add(current, key)
+	if fn.announced != current { // One element from each bundle makes the window fire.
+		fn.announced = current
+		emit("", 0)
+	}
+}
+
+func (fn *countKeyFn) start(t mtime.Time) mtime.Time { return t - t%mtime.FromDuration(fn.Window) }
+
+type countSumFn struct{}
+
+func (*countSumFn) MergeAccumulators(a, b int64) int64 { return a + b }
+
+func countRow(ctx context.Context, w beam.Window, key string, count int64, emit func(CountRow)) error {
+	bounds := w.(window.IntervalWindow)
+	tally, err := tallyOf(ctx)
+	if err != nil {
+		return worker.Fail(err)
+	}
+	if tally == nil {
+		emit(rowOf(bounds, key, count))
+		return nil
+	}
+	for key, count := range tally.take(bounds.Start) {
+		emit(rowOf(bounds, key, *count))
+	}
+	return nil
+}
+
+func rowOf(w window.IntervalWindow, key string, count int64) CountRow {
+	start := w.Start
+	if escaped, ok := strings.CutPrefix(key, escape); ok {
+		own, usersKey, found := strings.Cut(escaped, " ")
+		if millis, err := strconv.ParseInt(own, 10, 64); found && err == nil {
+			start, key = mtime.Time(millis), usersKey
+		}
+	}
+	return CountRow{Key: key, WindowStart: start.ToTime().UTC(), WindowEnd: (start + w.End - w.Start).ToTime().UTC(), Count: count}
+}
+
+// tally holds the counts of open windows on Prism, whose own grouping takes some
+// kilobytes a key. That grouping then sees one key, and only says when a window
+// has closed. The counts are no less safe: Prism keeps its state in this process
+// too, and a failed bundle ends the job and its tally.
+type tally struct {
+	mu      sync.Mutex
+	windows map[mtime.Time]map[string]*int64 // by their start
+}
+
+func tallyOf(ctx context.Context) (*tally, error) {
+	if b := worker.BundleOf(ctx); b == nil || !b.Runner.CommitsToMemory {
+		return nil, nil
+	}
+	return worker.Shared(ctx, "pipelines.Count", func() *tally { return &tally{windows: map[mtime.Time]map[string]*int64{}} })
+}
+
+func (t *tally) add(start mtime.Time, key string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	counts := t.windows[start]
+	if counts == nil {
+		counts = map[string]*int64{}
+		t.windows[start] = counts
+	}
+	count := counts[key]
+	if count == nil {
+		count = new(int64)
+		counts[strings.Clone(key)] = count // It may be a part of a larger string, which must not be kept alive.
+	}
+	*count++
+}
+
+func (t *tally) take(start mtime.Time) map[string]*int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	defer delete(t.windows, start)
+	return t.windows[start]
+}

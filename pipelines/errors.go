@@ -1,0 +1,23 @@
+package pipelines
+
+import (
+	"errors"
+
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+)
+
+// What a program can look for in [Run]'s error with errors.Is. It can also find
+// shutdown.ErrAbandoned there, and with errors.As a [ResumeError].
+var (
+	// ErrPermanent matches a failure that no restart mends, such as a wrong name,
+	// a missing permission or a refused pipeline. A supervisor should not retry it.
+	ErrPermanent = errs.ErrPermanent
+
+	// ErrRefused matches the refusal of a pipeline that could lose messages or give
+	// wrong results. Nothing has been read, and the error says what to change.
+	ErrRefused = ackplan.ErrRefused
+
+	// ErrInterrupted matches the end of a bounded pipeline that was stopped before it had finished.
+	ErrInterrupted = errors.New("the pipeline was stopped before it had finished")
+)

@@ -1,0 +1,100 @@
+package pipelines
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+)
+
+const (
+	// cancelGrace lets the runner hear of the cancel even when the closes have used up the budget.
+	cancelGrace = 100 * time.Millisecond
+	// windDown is how long a job that will do no more work is given to end by
+	// itself. Prism frees the memory of a job only if it does.
+	windDown = 500 * time.Millisecond
+)
+
+// attempt runs a plan once on Prism, and closes what it opened. Only a job that
+// failed by itself gives a *jobservice.JobError.
+func attempt(ctx context.Context, server *jobservice.Server, plan *ackplan.Plan, job *worker.Job) error {
+	running, err := server.Submit(job.Attach(context.WithoutCancel(ctx)), plan.Pipeline, jobservice.Options{})
+	if err != nil {
+		return err
+	}
+	ended := func() error {
+		err := running.Wait()
+		if ctx.Err() != nil && job.CancelledCalls() && !plan.Bounded {
+			err = nil // That is how a stop hands their messages back.
+		}
+		return errors.Join(jobservice.Explain(err), job.Close())
+	}
+	select {
+	case <-running.Done():
+		return ended()
+	case <-ctx.Done():
+	}
+
+	giveUp, deadline := job.Drain()
+	if plan.Bounded {
+		// It has no read to stop, and could go on for hours.
+		if endsBy(running, soon(giveUp)) {
+			return ended()
+		}
+		return errors.Join(fmt.Errorf("%w, so some of its output may be missing: run it again, which repeats what it did write", ErrInterrupted), cutShort(running, job, deadline))
+	}
+	if plan.NeedsHalt && settles(running, job, giveUp) && job.Halt() {
+		endsBy(running, soon(giveUp))
+		return cutShort(running, job, deadline)
+	}
+	if endsBy(running, giveUp) {
+		return ended()
+	}
+	if abandoned := cutShort(running, job, deadline); abandoned != nil || running.Wait() == nil {
+		return abandoned
+	}
+	return fmt.Errorf("the job did not finish what it had in flight within the shutdown timeout of %v, so that was handed back", job.Budget())
+}
+
+func soon(latest time.Time) time.Time { return time.Now().Add(min(windDown, time.Until(latest))) }
+
+func endsBy(running *jobservice.Submission, deadline time.Time) bool {
+	timer := time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	select {
+	case <-running.Done():
+		return true
+	case <-timer.C:
+		return false
+	}
+}
+
+// settles reports whether a job that is still running has, by the deadline,
+// written and acked all but its open windows.
+func settles(running *jobservice.Submission, job *worker.Job, deadline time.Time) bool {
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
+	defer cancel()
+	go func() {
+		select {
+		case <-running.Done():
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return job.AwaitSettled(ctx)
+}
+
+// cutShort ends a job, and returns the closes that it abandoned. The clients are
+// closed while the job still runs, so that what they finish can still be acked.
+func cutShort(running *jobservice.Submission, job *worker.Job, deadline time.Time) error {
+	abandoned := job.Close()
+	job.Halt()
+	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(cancelGrace))
+	defer cancel()
+	_ = running.Cancel(ctx) // Its clients are gone, so it can do no more harm.
+	return abandoned
+}
