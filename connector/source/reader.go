@@ -70,7 +70,7 @@ func openReader(ctx context.Context, fn *readFn, readerKey string) (*reader, err
 		return nil, err
 	}
 	key := fn.Key + "/" + readerKey
-	joined, joinErr := worker.Shared(ctx, cmp.Or(fn.Plan.Join, fn.Key)+"/join", func() *join { return new(join) })
+	joined, joinErr := worker.Shared(ctx, cmp.Or(fn.Plan.Join, fn.Key)+"/join", newJoin)
 	reported, reportedErr := ackplan.Reported(ctx, fn.Key)
 	r, err := worker.Shared(ctx, key, func() *reader {
 		_, lateness := fn.Plan.Timing.Wait()

@@ -2,7 +2,6 @@ package source
 
 import (
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
@@ -30,21 +29,6 @@ const (
 // Every element is then behind it, and holds back its step's watermark for just
 // as long as it waits there, whatever its timestamp.
 var timelessOffset = mtime.FromTime(time.Date(9000, time.January, 1, 0, 0, 0, 0, time.UTC))
-
-// join is what the reads whose watermarks meet must know of each other. Times are an mtime.Time.
-type join struct {
-	// held counts their messages that are not acked.
-	held atomic.Int64
-	// wanted is a time that some ack needs all their watermarks to pass.
-	wanted atomic.Int64
-	// forced is a time that their watermarks must reach before leases end.
-	forced atomic.Int64
-}
-
-func raise(v *atomic.Int64, to mtime.Time) {
-	for old := v.Load(); old < int64(to) && !v.CompareAndSwap(old, int64(to)); old = v.Load() {
-	}
-}
 
 // longestWait returns how long a message may wait for the watermark, if its
 // window is to be written before its lease ends.
@@ -149,10 +133,11 @@ func (t *turn) reportWatermark(moreTurns bool) {
 	t.join.held.Add(int64(held - t.held))
 	t.held = held
 
-	next := t.behindCarried(t.nextWatermark(dues))
+	next, reached := t.behindCarried(t.nextWatermark(dues)), t.behindCarried(t.estimate)
 	if !moreTurns {
-		next = mtime.MaxTimestamp // The runner takes the end of a read for that.
+		next, reached = mtime.MaxTimestamp, mtime.MaxTimestamp // The runner takes the end of a read for that.
 	}
+	t.join.reach(t.fn.Key, reached)
 	// A receipt is sent only when the watermark passes it, so that none has to wait in a grouping.
 	for due := range dues {
 		if due < next {
@@ -170,7 +155,7 @@ func (t *turn) nextWatermark(dues map[mtime.Time]bool) mtime.Time {
 	if plan.Timeless {
 		return max(t.watermark+1, timelessOffset+mtime.Now())
 	}
-	next := t.estimate
+	next := max(min(t.estimate, t.join.slowest(plan.WaitsFor)), t.watermark)
 	if dues[t.watermark] {
 		next = max(next, t.watermark+1) // Late messages wait for just the next move.
 	}
@@ -183,7 +168,11 @@ func (t *turn) nextWatermark(dues map[mtime.Time]bool) mtime.Time {
 	if timers {
 		pace = min(pace, slowestTimerPace)
 	}
-	wanted := timers || mtime.Time(t.join.wanted.Load()) > t.watermark
+	wantedAt := mtime.Time(t.join.wanted.Load())
+	if t.stopped.Load() && !timers && wantedAt > next && !plan.Timing.Closes(next, wantedAt) {
+		next = wantedAt // Another read's late messages wait for this, and no estimate moves any more.
+	}
+	wanted := timers || wantedAt > t.watermark
 	if !plan.Timing.Has(ackplan.GroupHop) || plan.Timing.Closes(t.watermark, next) || wanted && (t.stopped.Load() || time.Since(t.moved) >= pace) {
 		return next
 	}

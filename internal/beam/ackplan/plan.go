@@ -34,6 +34,8 @@ type ReadPlan struct {
 	Timing Timing
 	// Join is the same for all reads whose watermarks meet in some step.
 	Join string
+	// WaitsFor has the keys of the reads whose watermarks this one's must not pass.
+	WaitsFor []string `json:",omitempty"`
 	// Timeless says that no step waits for the watermark or drops late elements.
 	// The read then uses the watermark only to learn when the writes have caught up.
 	Timeless bool
@@ -144,6 +146,7 @@ func (g *Graph) plan(r *read, all []*read, settings Settings) {
 	}
 	joined := joinedWith(r, all)
 	r.plan.Join = slices.MinFunc(joined, func(a, b *read) int { return strings.Compare(a.Key, b.Key) }).Key
+	r.plan.WaitsFor = g.waitsFor(r, joined)
 	r.plan.Timeless = !slices.ContainsFunc(joined, g.needsEventTime)
 	firesByDefault := slices.ContainsFunc(joined, func(other *read) bool { return other.WithReceipts || other.OfTopic })
 	r.plan.HandsBack = !r.plan.Timeless && (settings.HandBackWindows || !settings.FireWindows && !firesByDefault)
@@ -152,21 +155,6 @@ func (g *Graph) plan(r *read, all []*read, settings Settings) {
 func keepsOwnWindows(step *graph.MultiEdge) bool {
 	_, ok := doFn[WindowKeeper](step)
 	return ok
-}
-
-// joinedWith returns r and the reads that share a step with it, directly or
-// through others. Their watermarks meet, so they must be used in the same way.
-func joinedWith(r *read, all []*read) []*read {
-	joined := []*read{r}
-	for i := 0; i < len(joined); i++ {
-		for _, other := range all {
-			shares := func(step *graph.MultiEdge) bool { return other.reached[step] }
-			if !slices.Contains(joined, other) && slices.ContainsFunc(slices.Collect(maps.Keys(joined[i].reached)), shares) {
-				joined = append(joined, other)
-			}
-		}
-	}
-	return joined
 }
 
 // needsEventTime reports whether the watermark of r means anything to a step, or meets one that does.
