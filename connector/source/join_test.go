@@ -32,6 +32,13 @@ func (j *job) readBehind(options ...source.Option) slowRead {
 	return slowRead{kit, kit.Subscription(name), source.Read(j.scope, kit.Subscription(name), options...)}
 }
 
+func (j *job) silence(slow slowRead) {
+	slow.Silence()
+	j.Eventually("the outage is noticed", func() bool {
+		return slices.ContainsFunc(health.Outages(), func(o health.Outage) bool { return o.Resource == slow.subscription })
+	})
+}
+
 // awaitLateRow publishes a message for a window that closed long ago, and waits for its row.
 func (j *job) awaitLateRow(age, size time.Duration) {
 	late := time.Now().Add(-age)
@@ -55,10 +62,7 @@ func TestAStopRepeatsNoLateRowWhileTheOtherReadStandsStill(t *testing.T) {
 	j.countInto(minutes, beam.Flatten(j.scope, j.read(byAttribute...), slow.messages), beam.AllowedLateness(20*time.Minute))
 	stop := j.start()
 	j.awaitLateRow(12*time.Minute, time.Minute)
-	slow.Silence()
-	j.Eventually("the outage is noticed", func() bool {
-		return slices.ContainsFunc(health.Outages(), func(o health.Outage) bool { return o.Resource == slow.subscription })
-	})
+	j.silence(slow)
 	// The first takes both watermarks as far as they can go, and the second needs them further.
 	j.awaitLateRow(10*time.Minute, time.Minute)
 	j.awaitLateRow(8*time.Minute, time.Minute)
@@ -104,4 +108,18 @@ func TestAReadWithAWriteOfItsOwnDoesNotWait(t *testing.T) {
 	j.start()
 	j.Publish("orders", stamped(time.Now()))
 	j.Eventually("its row is written", func() bool { return j.inWindows() == 1 })
+}
+
+func TestAnOutageOfOneReadEndsNoLeaseOfTheOther(t *testing.T) {
+	j := newJob(t)
+	slow := j.readBehind(source.WatermarkDelay(time.Second))
+	j.countInto(seconds, beam.Flatten(j.scope, j.read(append(slices.Clone(byAttribute), source.MaxLease(20*time.Second))...), slow.messages))
+	j.start()
+	j.awaitWatermark()
+	j.silence(slow)
+	j.Publish("orders", stamped(time.Now()))
+	j.AwaitAcked(j.sub)
+	if j.wantAllAckedOnce(1); j.inWindows() != 1 {
+		t.Errorf("got %v", j.windows)
+	}
 }

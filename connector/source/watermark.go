@@ -74,10 +74,8 @@ func (t *turn) advanceEstimate() error {
 		if f.mayHaveHidden {
 			f.watermark.WaitAtStart(f.LongestHidden() + redeliveryMargin)
 		}
+		t.obeyForce(f, now)
 		quiet, confirmed := f.Quiet()
-		if forced := t.join.forced.Load(); forced > 0 && (t.taken.messages > 0 || quiet > 0) {
-			f.watermark.Raise(min(mtime.Time(forced), mtime.FromTime(now)).ToTime())
-		}
 		w := f.watermark.Advance(now, quiet, confirmed)
 		f.published.Store(w.UnixMilli())
 		slowest = min(slowest, mtime.FromTime(w))
@@ -88,29 +86,42 @@ func (t *turn) advanceEstimate() error {
 
 // forceBeforeLeasesEnd has the windows closed whose messages have waited nearly
 // as long as they can. Otherwise they would be delivered, and counted, again.
+// That is of no use to a subscription that is out of reach, whose acks cannot go.
 func (t *turn) forceBeforeLeasesEnd() error {
 	if !t.fn.byWatermark() || t.fn.Plan.Timeless {
 		return nil
 	}
 	due, addedBy := mtime.MinTimestamp, time.Now().Add(-t.longestWait)
 	t.ledger.each(t.reader, func(c *claim) {
-		if c.awaitsReceipt && c.added.Before(addedBy) {
+		if !c.awaitsReceipt || !c.added.Before(addedBy) {
+			return
+		}
+		if quiet, _ := c.feed.Quiet(); t.taken.messages > 0 || quiet > 0 || c.due == ackplan.AtEndOfRead {
 			due = max(due, c.due)
 		}
 	})
-	subscription, maxLease := t.feeds[0].input.Subscription, errs.Setting("source.MaxLease", "--max-lease")
 	if due == ackplan.AtEndOfRead {
-		return errs.Permanent(fmt.Errorf("the read of %s has not ended after %v, so the leases of what it has grouped in the global window are about to: use fixed windows, or raise %s", subscription, t.longestWait, maxLease))
+		return errs.Permanent(fmt.Errorf("the read of %s has not ended after %v, so the leases of what it has grouped in the global window are about to: use fixed windows, or raise %s", t.feeds[0].input.Subscription, t.longestWait, maxLeaseSetting()))
 	}
-	target := due + t.lateness + 1
-	raise(&t.join.forced, target)
-	if target > t.estimate && !t.warnedOfForce {
-		t.warnedOfForce = true
-		logs.Warn("the watermark is slow, so windows are closed before it reaches them, to keep their leases from ending; messages that come for them afterwards are late: see which producer is behind, or raise "+maxLease,
-			"subscription", subscription)
-	}
+	raise(&t.join.forced, due+t.lateness+1)
 	return nil
 }
+
+// obeyForce moves f's watermark to where the leases of any joined read need it, even if f is out of reach.
+func (t *turn) obeyForce(f *feed, now time.Time) {
+	forced := min(mtime.Time(t.join.forced.Load()), mtime.FromTime(now))
+	if forced <= 0 || !forced.ToTime().After(f.watermark.Current()) {
+		return
+	}
+	f.watermark.Raise(forced.ToTime())
+	if !t.warnedOfForce {
+		t.warnedOfForce = true
+		logs.Warn("the watermark is slow, so windows are closed before it reaches them, to keep their leases from ending; messages that come for them afterwards are late: see which producer is behind, or raise "+maxLeaseSetting(),
+			"subscription", f.input.Subscription)
+	}
+}
+
+func maxLeaseSetting() string { return errs.Setting("source.MaxLease", "--max-lease") }
 
 // reportWatermark sets the watermark that the runner gets at the end of the turn.
 func (t *turn) reportWatermark(moreTurns bool) {
