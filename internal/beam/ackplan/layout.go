@@ -17,7 +17,8 @@ import (
 // Flink knows a grouping by its scope, and any other such step by the number of
 // its input, which counts the outputs of all the steps before it. It would give
 // one step's state to another that took its place, and it notices no change of
-// type or window. Names of DoFns are left out, since they may change.
+// type or window. Names of DoFns may change, so they are left out unless nothing
+// else tells two steps apart.
 //
 // Named jobs store these lines, so their wording must not change.
 func (g *Graph) Layout() []string {
@@ -38,13 +39,31 @@ func (g *Graph) Layout() []string {
 			inputs = append(inputs, fmt.Sprintf("collection %d of %s in %s", in.From.ID(), encoding(in.From.Coder), windows(in.From)))
 		}
 		line += " on " + strings.Join(inputs, " and ")
-		for _, name := range slices.Sorted(maps.Keys(step.StateCoders)) {
-			line += fmt.Sprintf(", with state %q of %s", name, encoding(step.StateCoders[name]))
+		line += stateOf(step)
+		if g.hasTwin(step) {
+			line += ", in " + label(step)
 		}
 		lines = append(lines, line)
 	}
 	// Run's own steps are numbered after the pipeline's.
 	return append(lines, fmt.Sprintf("%d steps with %d outputs in all", len(g.steps), len(g.producers)))
+}
+
+func stateOf(step *graph.MultiEdge) (text string) {
+	for _, name := range slices.Sorted(maps.Keys(step.StateCoders)) {
+		text += fmt.Sprintf(", with state %q of %s", name, encoding(step.StateCoders[name]))
+	}
+	return text
+}
+
+// hasTwin reports whether another step could take the place of a stateful one and leave the lines as they are.
+func (g *Graph) hasTwin(step *graph.MultiEdge) bool {
+	describe := func(step *graph.MultiEdge) string {
+		return encoding(step.Input[0].From.Coder) + windows(step.Input[0].From) + stateOf(step)
+	}
+	return isStateful(step) && !isDeduplicator(step) && slices.ContainsFunc(g.steps, func(other *graph.MultiEdge) bool {
+		return other != step && isStateful(other) && describe(other) == describe(step)
+	})
 }
 
 func keepsState(step *graph.MultiEdge) bool {
