@@ -104,6 +104,9 @@ func Make(p *beam.Pipeline, settings Settings) (*Plan, error) {
 			return nil, &Refusal{r.Name, err}
 		}
 	}
+	if !settings.Runner.CommitsToMemory {
+		g.mendFlattens()
+	}
 	if settings.AcceptEarlyAcks {
 		return plan, nil
 	}
