@@ -53,6 +53,8 @@ func TestResidueCounters(t *testing.T) {
 				restarts := restartsSoFar()
 				s.send(1)
 				<-reached
+				// Otherwise the fault could hit this call, which no close waits for, in place of the nack.
+				r.await("the lease was extended", func() bool { return s.input().Extended > 0 })
 				fault := broker.FrontAt(s.Addr()).Inject(rule)
 				close(fail)
 
