@@ -89,7 +89,7 @@ func (m mishap) explain() string {
 		return "messages came after their windows had closed, and were moved to later ones: " + allow
 	case movedBack:
 		return "messages were too far in the future to be held until their windows close, and were moved to earlier ones: mend the producer's clock, or raise " +
-			errs.Setting("source.MaxLease", "--max-lease")
+			maxLeaseSetting()
 	default:
 		return "messages came after their windows had closed, so Beam drops them, and they are acked: leave out source.KeepLateTimestamps, " + allow
 	}

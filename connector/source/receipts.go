@@ -124,7 +124,7 @@ func (r Receipts) bind(windows *window.Fn, written int) error {
 	case w.Period < time.Millisecond || w.Size < time.Millisecond:
 		return fmt.Errorf("windows %v are shorter than Beam's millisecond", windows)
 	case w.Size+cfg.WatermarkDelay >= cfg.MaxLease:
-		return fmt.Errorf("a window of %v closes %v later still, but leases end after %v: raise %s", w.Size, cfg.WatermarkDelay, cfg.MaxLease, errs.Setting("source.MaxLease", "--max-lease"))
+		return fmt.Errorf("a window of %v closes %v later still, but leases end after %v: raise %s", w.Size, cfg.WatermarkDelay, cfg.MaxLease, maxLeaseSetting())
 	}
 	r.read.Windows, r.read.Plan.Rule = w, ackplan.ReceiptRule
 	if windows.Kind != window.GlobalWindows {

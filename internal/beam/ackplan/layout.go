@@ -58,11 +58,15 @@ func stateOf(step *graph.MultiEdge) (text string) {
 
 // hasTwin reports whether another step could take the place of a stateful one and leave the lines as they are.
 func (g *Graph) hasTwin(step *graph.MultiEdge) bool {
+	if !isStateful(step) || isDeduplicator(step) {
+		return false
+	}
 	describe := func(step *graph.MultiEdge) string {
 		return encoding(step.Input[0].From.Coder) + windows(step.Input[0].From) + stateOf(step)
 	}
-	return isStateful(step) && !isDeduplicator(step) && slices.ContainsFunc(g.steps, func(other *graph.MultiEdge) bool {
-		return other != step && isStateful(other) && describe(other) == describe(step)
+	own := describe(step)
+	return slices.ContainsFunc(g.steps, func(other *graph.MultiEdge) bool {
+		return other != step && isStateful(other) && describe(other) == own
 	})
 }
 
