@@ -23,27 +23,20 @@ var retryable = []codes.Code{
 	codes.Aborted, codes.Canceled, codes.DeadlineExceeded, codes.Internal, codes.ResourceExhausted, codes.Unavailable, codes.Unknown,
 }
 
-// The faults that a rehearsal must be set up for.
-const (
-	slowLink   = "slow link"
-	narrowLink = "narrow uplink"
-	poison     = "bad messages"
-)
+// poison is the one fault that a rehearsal must be set up for.
+const poison = "bad messages"
 
 var faults = []fault{
 	{"silence", func(r *rehearsal, _ *rand.Rand) func() { return r.Silence().Heal }},
 	{"reset", func(r *rehearsal, _ *rand.Rand) func() { r.ResetConnections(); return nil }},
 	{"proxy down", func(r *rehearsal, _ *rand.Rand) func() { return r.proxy.stop() }},
 	{"half-open", func(r *rehearsal, _ *rand.Rand) func() { r.proxy.strand(); return nil }},
-	{slowLink, func(r *rehearsal, random *rand.Rand) func() {
-		toxic := pick(random,
-			`"type": "latency", "attributes": {"latency": 150, "jitter": 100}`,
-			`"type": "bandwidth", "attributes": {"rate": 20}`,
-			`"type": "slicer", "attributes": {"average_size": 200, "size_variation": 150, "delay": 2000}`)
-		return r.link.add(r.t, fmt.Sprintf(`{"name": "%x", "stream": %q, %s}`, random.Uint64(), pick(random, "upstream", "downstream"), toxic))
+	{"slow link", func(r *rehearsal, random *rand.Rand) func() {
+		b := pick(random, latency(50*time.Millisecond, 250*time.Millisecond), bandwidth(20), slivers)
+		return pick(random, &r.proxy.toServer, &r.proxy.toClient).slow(b)
 	}},
-	{narrowLink, func(r *rehearsal, random *rand.Rand) func() {
-		heal := r.link.add(r.t, fmt.Sprintf(`{"name": "%x", "stream": "upstream", "type": "bandwidth", "attributes": {"rate": %d}}`, random.Uint64(), pick(random, 50, 250, 500)))
+	{"narrow uplink", func(r *rehearsal, random *rand.Rand) func() {
+		heal := r.proxy.toServer.slow(bandwidth(pick(random, 50, 250, 500)))
 		r.send(20 * burstMessages) // A backlog, so that the link is full.
 		return heal
 	}},

@@ -23,9 +23,9 @@ func TestANarrowUplinkOnlySlowsARelay(t *testing.T) {
 			t.Parallel()
 			s := newScene(t, setting{job: relay})
 			s.Timeout += 5 * time.Minute
-			link := newToxicLink(t, s.address)
-			link.add(t, fmt.Sprintf(`{"type": "bandwidth", "stream": "upstream", "attributes": {"rate": %d}}`, c.kilobytesPerSecond))
-			s.address = link.Listen
+			link := newProxy(t, s.address)
+			link.toServer.slow(bandwidth(c.kilobytesPerSecond))
+			s.address = link.addr()
 			s.Publish(inTopic, slices.Repeat([]connector.Message{{Data: make([]byte, c.bytes)}}, c.messages)...)
 
 			p, began := s.start(20*time.Second), time.Now()

@@ -1,24 +1,20 @@
 package integration
 
 import (
-	"context"
 	"io"
 	"net"
-	"strings"
 	"sync"
 	"testing"
-
-	"github.com/Shopify/toxiproxy/v2"
-	"github.com/rs/zerolog"
 )
 
-// proxy is a TCP proxy with the faults that Toxiproxy lacks: it can strand only
-// the connections that are open, and it keeps its port while it is down, so
-// that a client never reaches whoever might take it.
+// proxy is a TCP proxy that can slow, stall, cut or strand its connections. It
+// keeps its port while it is down, so that a client never reaches whoever might take it.
 type proxy struct {
 	listener net.Listener
 	upstream string
 	running  sync.WaitGroup
+
+	toServer, toClient lane
 
 	mu       sync.Mutex
 	circuits map[*circuit]struct{}
@@ -74,18 +70,18 @@ func (p *proxy) serve(client net.Conn) {
 	}
 	defer p.change(func() { delete(p.circuits, c) })
 	p.running.Go(func() {
-		p.pump(c, client, server)
+		p.pump(c, &p.toClient, client, server)
 		p.change(func() {
 			if !c.stranded {
 				client.Close()
 			}
 		})
 	})
-	p.pump(c, server, client)
+	p.pump(c, &p.toServer, server, client)
 	_, _ = io.Copy(io.Discard, client) // A stranded client is left to give up by itself.
 }
 
-func (p *proxy) pump(c *circuit, to, from net.Conn) {
+func (p *proxy) pump(c *circuit, way *lane, to, from net.Conn) {
 	buffer := make([]byte, 64<<10)
 	for {
 		n, err := from.Read(buffer)
@@ -94,7 +90,7 @@ func (p *proxy) pump(c *circuit, to, from net.Conn) {
 			p.changed.Wait()
 		}
 		p.mu.Unlock()
-		if _, failed := to.Write(buffer[:n]); err != nil || failed != nil {
+		if failed := way.write(to, buffer[:n]); err != nil || failed != nil {
 			return
 		}
 	}
@@ -135,33 +131,4 @@ func (p *proxy) strand() {
 			c.server.Close()
 		}
 	})
-}
-
-// toxicLink is Toxiproxy, run in this process.
-type toxicLink struct{ *toxiproxy.Proxy }
-
-func newToxicLink(t testing.TB, upstream string) toxicLink {
-	t.Helper()
-	zerolog.SetGlobalLevel(zerolog.Disabled) // Its toxics use the global logger.
-	server := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	link := toxicLink{toxiproxy.NewProxy(server, "pubsub", "127.0.0.1:0", upstream)}
-	if err := link.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(link.Stop)
-	return link
-}
-
-// add adds a toxic, given in Toxiproxy's JSON.
-func (l toxicLink) add(t testing.TB, toxic string) (cure func()) {
-	t.Helper()
-	added, err := l.Toxics.AddToxicJson(strings.NewReader(toxic))
-	if err != nil {
-		t.Fatalf("adding the toxic %s: %v", toxic, err)
-	}
-	return func() {
-		if err := l.Toxics.RemoveToxic(context.Background(), added.Name); err != nil {
-			t.Errorf("removing the toxic %s: %v", toxic, err)
-		}
-	}
 }

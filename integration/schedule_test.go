@@ -75,7 +75,6 @@ type rehearsal struct {
 	plan    plan
 	tally   *tally
 	proxy   *proxy
-	link    toxicLink
 	process process
 	traffic *rand.Rand
 	healing []healing
@@ -95,10 +94,6 @@ func newRehearsal(t *testing.T, p plan, total *tally) *rehearsal {
 	r := &rehearsal{scene: newScene(t, p.setting), plan: p, tally: total, traffic: rand.New(rand.NewPCG(uint64(p.seed), 1))}
 	if p.has(poison) {
 		r.refusePoison()
-	}
-	if p.has(slowLink) || p.has(narrowLink) {
-		r.link = newToxicLink(t, r.address)
-		r.address = r.link.Listen
 	}
 	r.proxy = newProxy(t, r.address)
 	r.address = r.proxy.addr()
