@@ -21,6 +21,9 @@ type sabotage struct {
 	folder, tests, symptom string
 }
 
+// A batch whose memory was reused may be refused, and then be split by a wrong count.
+const splitPanics = `slice bounds out of range.*\s+goroutine.*\s+.*\(\*Accumulator\)\.split`
+
 var sabotages = []sabotage{
 	{
 		name:    "ack one window early",
@@ -63,7 +66,7 @@ var sabotages = []sabotage{
 		old:     "b.lane.topic.metrics.ExpiredBatches.Inc()",
 		new:     "for _, chunk := range b.wire.chunks { chunkPool.Put(chunk) }",
 		tests:   "TestChurn",
-		symptom: "messages were (corrupted|lost)|malformed request|cannot read back a message",
+		symptom: "messages were (corrupted|lost)|malformed request|cannot read back a message|" + splitPanics,
 	},
 	{
 		name:    "skip lease extension",
