@@ -64,7 +64,7 @@ var sabotages = []sabotage{
 		name:    "ack before publish",
 		file:    "connector/source/turn.go",
 		old:     "n, dues, err := t.emitBatch(",
-		new:     "f.AckIDs(f.IDsOf(batch.Lease)); n, dues, err := t.emitBatch(",
+		new:     "f.Ack(batch.Lease); n, dues, err := t.emitBatch(",
 		tests:   "TestSchedules/pubsubtest",
 		symptom: "messages were (acked before they were published|lost)",
 	},

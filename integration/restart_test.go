@@ -107,10 +107,10 @@ func BenchmarkFailedJob(b *testing.B) {
 		s := newScene(b, setting{job: relay, bytes: bytes})
 		defer s.Close()
 		p, root := beam.NewPipelineWithRoot()
-		read, receipts := source.ReadWithReceipts(root, s.Subscription(inSubscription), source.Connect(s.Connection()))
+		read := source.Read(root, s.Subscription(inSubscription), source.Connect(s.Connection()))
 		hours := window.NewFixedWindows(30 * time.Minute)
 		grouped := beam.GroupByKey(root, beam.AddFixedKey(root, beam.WindowInto(root, hours, beam.ParDo(root, userStep, read))))
-		source.AckAfter(root, receipts, hours, beam.ParDo(root, keyOfGroup, grouped))
+		beam.ParDo(root, keyOfGroup, grouped)
 
 		s.send(messages)
 		seen := 0

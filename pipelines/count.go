@@ -3,6 +3,7 @@ package pipelines
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
@@ -18,7 +19,8 @@ func init() {
 
 // Count publishes how many messages a subscription had in each fixed window of
 // event time, as a [CountRow] in JSON for each key. A message is counted in its own
-// window however late it comes, and is acked only once its row is published.
+// window however late it comes. It is acked only once its row is published, or on
+// Flink once a checkpoint holds it. Unless it is Exact, a stop fires its open windows.
 type Count struct {
 	// Subscription and Topic are full names.
 	Subscription, Topic string
@@ -31,8 +33,7 @@ type Count struct {
 	KeyAttribute string
 
 	// Exact counts no message twice, whatever fails, and gives each row an ID. It
-	// reads with source.RemoveRedeliveries, and so needs a named job on Flink,
-	// where a message is acked once a checkpoint holds it.
+	// reads with source.RemoveRedeliveries, and so needs a named job on Flink.
 	Exact bool
 
 	Read  []source.Option
@@ -57,15 +58,15 @@ func (c Count) Pipeline() (*beam.Pipeline, error) {
 	if c.Window <= 0 || c.Window%time.Millisecond != 0 {
 		return nil, fmt.Errorf("a window of %v is not a positive, whole number of milliseconds", c.Window)
 	}
-	if c.Exact {
-		return build(c.exactly)
-	}
 	return build(func(s beam.Scope) {
-		windows := window.NewFixedWindows(c.Window)
-		messages, receipts := source.ReadWithReceipts(s, c.Subscription, c.Read...)
-		ones := beam.WindowInto(s, windows, beam.ParDo(s, &countKeyFn{Attribute: c.KeyAttribute, Window: c.Window}, messages))
-		rows := beam.ParDo(s, countRow, beam.CombinePerKey(s, &countSumFn{}, ones))
-		written := sink.Write(s, c.Topic, rows, append([]sink.Option{sink.EncodeJSON()}, c.Write...)...)
-		source.AckAfter(s, receipts, windows, written.Done())
+		read := c.Read
+		if c.Exact {
+			read = append(slices.Clone(read), source.RemoveRedeliveries())
+		} else {
+			Configure(s, AtStop(FireWindows))
+		}
+		ones := beam.ParDo(s, &countKeyFn{Attribute: c.KeyAttribute, Window: c.Window}, source.Read(s, c.Subscription, read...))
+		sums := beam.CombinePerKey(s, &countSumFn{}, beam.WindowInto(s, window.NewFixedWindows(c.Window), ones))
+		sink.Write(s, c.Topic, beam.ParDo(s, &countRowFn{WithID: c.Exact}, sums), append([]sink.Option{sink.EncodeJSON()}, c.Write...)...)
 	})
 }

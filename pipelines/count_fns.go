@@ -2,6 +2,9 @@ package pipelines
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,7 +27,7 @@ func init() {
 	}, register.Function3x0)
 	register.Emitter2[string, int64]()
 	register.Combiner1[int64](&countSumFn{})
-	register.Function5x1(countRow)
+	register.DoFn5x1[context.Context, beam.Window, string, int64, func(CountRow), error](&countRowFn{})
 	register.Emitter1[CountRow]()
 }
 
@@ -73,14 +76,22 @@ type countSumFn struct{}
 
 func (*countSumFn) MergeAccumulators(a, b int64) int64 { return a + b }
 
-func countRow(ctx context.Context, w beam.Window, key string, count int64, emit func(CountRow)) error {
+type countRowFn struct{ WithID bool }
+
+func (fn *countRowFn) ProcessElement(ctx context.Context, w beam.Window, key string, count int64, emit func(CountRow)) error {
 	bounds := w.(window.IntervalWindow)
 	tally, err := tallyOf(ctx)
 	if err != nil {
 		return worker.Fail(err)
 	}
 	if tally == nil {
-		emit(rowOf(bounds, key, count))
+		row := rowOf(bounds, key, count)
+		if fn.WithID {
+			// A group fires once between drains, since a late message joins a group of a later window.
+			id := sha256.Sum256(fmt.Appendf(nil, "%s %d %s", worker.Series(ctx), bounds.Start.Milliseconds(), key))
+			row.ID = hex.EncodeToString(id[:16])
+		}
+		emit(row)
 		return nil
 	}
 	for key, count := range tally.take(bounds.Start) {

@@ -61,8 +61,8 @@ const (
 )
 
 // AtStop chooses what a stop does with open windows. On Prism they are handed
-// back by default, unless they hold messages of a topic or of
-// source.ReadWithReceipts, as those of [Count] do. A read that ends by itself
+// back by default, unless they hold messages of a topic or are those of [Count].
+// A read that ends by itself
 // always fires them. On Flink they are fired by default, and always kept if the pipeline
 // has source.RemoveRedeliveries.
 func AtStop(action OpenWindows) Option {

@@ -59,7 +59,7 @@ func (a *app) count() *cobra.Command {
 		Short: "Publish message counts for each window of time",
 		Long: `Publish {"key","windowStart","windowEnd","count"} for each fixed window of event
 time and each value of --key-attribute. A message is counted in its own window,
-and acked only once its row is published, or with --exact once a checkpoint holds
+and acked only once its row is published, or on Flink once a checkpoint holds
 it. Late messages, and a stop that fires open windows, give further rows for a
 window: they add up.`,
 		Example: `  beampubsub count --project shop --subscription clicks-in --topic clicks-per-minute \

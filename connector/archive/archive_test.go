@@ -168,34 +168,21 @@ func TestAVanishedFileAcksNothingAndFailsTheJob(t *testing.T) {
 	}
 }
 
-// Without a plan the receipt alone decides the ack, as on Flink, so there the
-// file cannot stay open across bundles.
-func TestWithReceiptsNothingIsAckedBeforeItsFile(t *testing.T) {
-	for name, c := range map[string]struct {
-		run          []pipelines.Option
-		fileDuration time.Duration
-	}{
-		"watermark rule": {nil, 2 * time.Second},
-		"receipt rule":   {[]pipelines.Option{pipelines.AcceptEarlyAcks()}, time.Hour},
-	} {
-		t.Run(name, func(t *testing.T) {
-			j := newJob(t)
-			messages, receipts := source.ReadWithReceipts(j.scope, j.Subscription("orders-in"), source.Connect(j.Connection()), source.WatermarkDelay(100*time.Millisecond))
-			fused, shuffled := filepath.Join(j.dir, "fused"), filepath.Join(j.dir, "shuffled")
-			source.AckAfter(j.scope, receipts, nil,
-				archive.Write(j.scope, fused, messages, archive.Encode(shout), archive.FileDuration(c.fileDuration)),
-				archive.Write(j.scope, shuffled, beam.Reshuffle(j.scope, messages), archive.Encode(shout)))
-			j.Publish("orders", pubsubtest.Text("a")...)
-			stop := j.start(c.run...)
-			j.AwaitAcked("orders-in")
-			for _, dir := range []string{fused, shuffled} {
-				if lines, _ := linesIn(dir, ".txt"); !slices.Equal(lines, []string{"A"}) {
-					t.Errorf("the message is acked, and %s has %q", dir, lines)
-				}
-			}
-			j.must(stop())
-		})
+func TestNothingIsAckedBeforeItsFilesOnBothSidesOfAShuffle(t *testing.T) {
+	j := newJob(t)
+	messages := source.Read(j.scope, j.Subscription("orders-in"), source.Connect(j.Connection()))
+	fused, shuffled := filepath.Join(j.dir, "fused"), filepath.Join(j.dir, "shuffled")
+	archive.Write(j.scope, fused, messages, archive.Encode(shout), archive.FileDuration(2*time.Second))
+	archive.Write(j.scope, shuffled, beam.Reshuffle(j.scope, messages), archive.Encode(shout))
+	j.Publish("orders", pubsubtest.Text("a")...)
+	stop := j.start()
+	j.AwaitAcked("orders-in")
+	for _, dir := range []string{fused, shuffled} {
+		if lines, _ := linesIn(dir, ".txt"); !slices.Equal(lines, []string{"A"}) {
+			t.Errorf("the message is acked, and %s has %q", dir, lines)
+		}
 	}
+	j.must(stop())
 }
 
 // besideAShuffle archives a stream next to a write that puts it under the

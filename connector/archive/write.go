@@ -43,7 +43,7 @@ func init() {
 // reaches [FileDuration] or [FileBytes], and the source keeps its messages'
 // leases meanwhile. Behind a grouping or a shuffle, each bundle finishes its file.
 //
-// The result has no elements. It is what source.AckAfter needs.
+// The result has no elements.
 //
 // Write panics if an argument or an option is wrong.
 func Write(s beam.Scope, dir string, col beam.PCollection, options ...Option) beam.PCollection {

@@ -131,5 +131,4 @@ func (r Result) Failed() beam.PCollection {
 
 // Done returns a PCollection without elements, whose watermark passes an
 // element's time only once its message is published, dead-lettered or dropped.
-// It is what source.AckAfter needs.
 func (r Result) Done() beam.PCollection { return r.done }

@@ -14,18 +14,27 @@ import (
 )
 
 func init() {
+	beam.RegisterType(reflect.TypeFor[probe]())
 	register.Function2x0(keepWatermark)
 	register.Function3x0(keepWatermarkOfPairs)
-	register.Emitter1[receipt]()
-	register.Function1x2(keyReceipt)
-	register.Iter1[receipt]()
+	register.Emitter1[probe]()
+	register.Function1x2(keyProbe)
+	register.Iter1[probe]()
 	beam.RegisterType(reflect.TypeFor[ackDueFn]())
 }
 
-// behind returns the receipts in groups, each of which comes once the watermark
-// of every collection in written has passed its timestamp.
-func behind(s beam.Scope, receipts beam.PCollection, written []beam.PCollection) beam.PCollection {
-	all := []beam.PCollection{receipts}
+// A probe is sent down the pipeline with the time at which some acks are due.
+// Its arrival behind the writes proves that their watermarks have passed that time.
+//
+// Its fields stay empty. Named jobs on Flink store their names as part of their layout.
+type probe struct {
+	Claim, Subscription string
+	AckIDs              []string
+}
+
+// AckBehind implements [ackplan.Source].
+func (fn *readFn) AckBehind(s beam.Scope, probes beam.PCollection, written []beam.PCollection) {
+	all := []beam.PCollection{probes}
 	for _, col := range written {
 		var empty beam.PCollection
 		if typex.IsKV(col.Type()) {
@@ -35,26 +44,21 @@ func behind(s beam.Scope, receipts beam.PCollection, written []beam.PCollection)
 		}
 		all = append(all, beam.WindowInto(s, window.NewGlobalWindows(), empty))
 	}
-	// A receipt's own window is the instant at which it is due, so the runner
+	// A probe's own window is the instant at which it is due, so the runner
 	// releases it when the slowest of the flattened watermarks has passed that.
 	due := beam.WindowInto(s, window.NewFixedWindows(time.Millisecond), beam.Flatten(s, all...))
-	return beam.GroupByKey(s, beam.ParDo(s, keyReceipt, due))
+	beam.ParDo0(s, &ackDueFn{ReadKey: fn.Key}, beam.GroupByKey(s, beam.ParDo(s, keyProbe, due)))
 }
 
-func keepWatermark(beam.T, func(receipt))                {}
-func keepWatermarkOfPairs(beam.X, beam.Y, func(receipt)) {}
-func keyReceipt(r receipt) (string, receipt)             { return r.Subscription, r }
-
-// AckBehind implements [ackplan.Source].
-func (fn *readFn) AckBehind(s beam.Scope, receipts beam.PCollection, written []beam.PCollection) {
-	beam.ParDo0(s, &ackDueFn{ReadKey: fn.Key}, behind(s, receipts, written))
-}
+func keepWatermark(beam.T, func(probe))                {}
+func keepWatermarkOfPairs(beam.X, beam.Y, func(probe)) {}
+func keyProbe(r probe) (string, probe)                 { return "", r }
 
 // ackDueFn carries out the watermark rule. The read is in the same process, so
-// a receipt needs to say nothing but its time.
+// a probe needs to say nothing but its time.
 type ackDueFn struct{ ReadKey string }
 
-func (fn *ackDueFn) ProcessElement(ctx context.Context, due beam.Window, _ string, _ func(*receipt) bool) error {
+func (fn *ackDueFn) ProcessElement(ctx context.Context, due beam.Window, _ string, _ func(*probe) bool) error {
 	ledger, err := ledgerOf(ctx, fn.ReadKey)
 	if err != nil {
 		return worker.Fail(err)

@@ -183,15 +183,6 @@ func TestTheAdviceOfEveryRefusalWorks(t *testing.T) {
 			}
 			return nil
 		}},
-		"no-AckAfter": {"or use source.Read", func(j *job, advised bool) []pipelines.Option {
-			if advised {
-				j.countInto(seconds, j.read(ends))
-			} else {
-				messages, _ := j.readWithReceipts(ends)
-				j.countInto(seconds, messages)
-			}
-			return nil
-		}},
 		"a-topic-handed-back": {"read a named subscription", func(j *job, advised bool) []pipelines.Option {
 			j.countInto(seconds, source.Read(j.scope, when(advised, j.Subscription(j.sub), j.Topic("orders")), ends, source.Connect(j.Connection())))
 			return []pipelines.Option{pipelines.AtStop(pipelines.HandBackWindows)}

@@ -2,8 +2,6 @@ package source
 
 import (
 	"time"
-
-	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 )
 
 // orderedDeferral is how long an ack on an ordered subscription may be put off.
@@ -16,10 +14,6 @@ func (t *turn) offerDeferral() {
 	// The other half of a lease is for the write to finish in.
 	limit := t.fn.Config.MaxLease / 2
 	switch {
-	case t.fn.Plan.Rule == ackplan.ReceiptRule:
-		// The receipt alone decides the ack. Under the other rules the ack waits
-		// for the bundle's commit too, and so for its deferrals.
-		limit = 0
 	case t.stopped.Load():
 		limit = 0 // The job is ending, and should hear if the last write fails.
 	case t.bundle.Ordered:

@@ -59,16 +59,15 @@ func ExampleRead() {
 	// milk
 }
 
-func ExampleAckAfter() {
+func ExampleRead_windows() {
 	ps := serve("tea", "tea")
 	defer ps.Close()
 
 	p, s := beam.NewPipelineWithRoot()
 	minutes := window.NewFixedWindows(time.Minute)
-	messages, receipts := source.ReadWithReceipts(s, ps.Subscription("orders-sub"), source.Connect(ps.Connection()), source.StopAfter(2))
+	messages := source.Read(s, ps.Subscription("orders-sub"), source.Connect(ps.Connection()), source.StopAfter(2))
 	counts := stats.Count(s, beam.WindowInto(s, minutes, beam.ParDo(s, dataOf, messages)))
-	written := sink.Write(s, ps.Topic("counts"), beam.ParDo(s, formatCount, counts), sink.Connect(ps.Connection()))
-	source.AckAfter(s, receipts, minutes, written.Done())
+	sink.Write(s, ps.Topic("counts"), beam.ParDo(s, formatCount, counts), sink.Connect(ps.Connection()))
 	check(pipelines.Run(context.Background(), p))
 
 	rows, err := ps.Receive(context.Background(), "counts-sub", 1)

@@ -111,10 +111,6 @@ func (f *feed) Close(ctx context.Context) error {
 	if f.keep() {
 		return nil
 	}
-	if f.reader.stopped.Load() {
-		// All of its receipts have come due, and a nack could overtake their acks.
-		f.reader.ledger.letGo(f)
-	}
 	// Afterwards, so that the streams are closed before anything is nacked.
 	defer f.reader.ledger.handBack(f)
 	return f.Subscriber.Close(ctx)

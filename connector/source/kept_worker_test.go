@@ -57,7 +57,7 @@ func (r *scriptedRunner) process() (id string, err error) {
 	tracker, output := r.fn.CreateTracker(r.at), maps.Clone(r.committed)
 	watermark := r.fn.CreateWatermarkEstimator(r.fn.InitialWatermarkEstimatorState(0, r.at, nil))
 	_, err = r.fn.ProcessElement(ctx, watermark, nil, tracker, []byte("0"),
-		func(_ beam.EventTime, m connector.Message) { output[string(m.Data)]++ }, func(beam.EventTime, receipt) {})
+		func(_ beam.EventTime, m connector.Message) { output[string(m.Data)]++ }, func(beam.EventTime, probe) {})
 
 	response := &fnpb.InstructionResponse{Response: &fnpb.InstructionResponse_ProcessBundle{ProcessBundle: new(fnpb.ProcessBundleResponse)}}
 	if err != nil {

@@ -17,7 +17,7 @@ const (
 	// commitPatience is many checkpoint intervals.
 	commitPatience = time.Minute
 	// exportPatience is how long leases are kept after the reader's watermark
-	// has passed a receipt that another process may ack, since the reader never
+	// has passed a probe that another process may ack, since the reader never
 	// hears of that. If the output takes longer, the messages come again.
 	exportPatience = time.Minute
 
@@ -36,7 +36,7 @@ type claim struct {
 	// beforeClock says that passing due shows only that a step with timers of
 	// processing time has got the messages. The claim then gets its final due time.
 	beforeClock bool
-	// exported says that its receipt holds its ack IDs, for any process to ack.
+	// exported says that its probe holds its ack IDs, for any process to ack.
 	exported bool
 	// deferred says that a write in its bundle goes on after the bundle's end.
 	deferred bool
@@ -174,17 +174,6 @@ func (l *ledger) handBack(f *feed) {
 	f.StartOver(leases...)
 }
 
-// letGo stops keeping the claims of f that another process may ack.
-func (l *ledger) letGo(f *feed) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for id, c := range l.claims {
-		if c.feed == f && c.exported {
-			f.Forget(l.removeLocked(id).leases...)
-		}
-	}
-}
-
 // each calls visit for every claim of r, under the ledger's lock.
 func (l *ledger) each(r *reader, visit func(*claim)) {
 	l.mu.Lock()
@@ -205,14 +194,8 @@ func (l *ledger) unacked(r *reader, watermark mtime.Time) (uncommitted, passed l
 		case c.overdue:
 			uncommitted.messages += c.size.messages
 		case c.due >= watermark || !c.awaitsReceipt:
-		case !c.exported:
+		default:
 			passed.add(c.size)
-		case c.timer == nil:
-			c.timer = time.AfterFunc(exportPatience, func() {
-				if l.remove(c.id) != nil {
-					c.feed.Forget(c.leases...)
-				}
-			})
 		}
 	})
 	return uncommitted, passed

@@ -64,10 +64,6 @@ func (j *job) read(options ...source.Option) beam.PCollection {
 	return source.Read(j.scope, j.Subscription(j.sub), append(options, source.Connect(j.Connection()))...)
 }
 
-func (j *job) readWithReceipts(options ...source.Option) (beam.PCollection, source.Receipts) {
-	return source.ReadWithReceipts(j.scope, j.Subscription(j.sub), append(options, source.Connect(j.Connection()))...)
-}
-
 func (j *job) record(messages beam.PCollection) beam.PCollection {
 	return beam.ParDo(j.scope, record, messages)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 )
 
-// An Option changes how [Read] or [ReadWithReceipts] reads.
+// An Option changes how [Read] reads.
 type Option struct {
 	name  string
 	apply func(*config) error

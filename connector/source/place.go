@@ -63,8 +63,6 @@ func (t *turn) place(m *connector.Message, now time.Time) placement {
 		p.mishap = inItsWindow
 	}
 	switch {
-	case plan.Rule == ackplan.ReceiptRule:
-		p.due = t.fn.Windows.end(max(p.at, t.watermark))
 	case plan.Timeless:
 		p.due = t.watermark
 	case t.beforeClock != nil:

@@ -19,7 +19,7 @@ import (
 func init() {
 	register.Function3x0(emitReaders)
 	register.Emitter1[[]byte]()
-	register.Function1x0(discardReceipt)
+	register.Function1x0(discardProbe)
 }
 
 // Read returns an unbounded PCollection<connector.Message> of a subscription,
@@ -43,14 +43,14 @@ func Read(s beam.Scope, name string, options ...Option) beam.PCollection {
 	messages, none := read(s, fn)
 	// Prism spins a core while it runs a stage that has no consumed output, and
 	// this stage waits for messages. So it gets one, which stays empty.
-	beam.ParDo0(s, discardReceipt, beam.Reshuffle(s, none))
+	beam.ParDo0(s, discardProbe, beam.Reshuffle(s, none))
 	if fn.Config.RemoveRedeliveries {
 		return removeRedeliveries(s, fn, messages)
 	}
 	return messages
 }
 
-func read(s beam.Scope, fn *readFn) (messages, receipts beam.PCollection) {
+func read(s beam.Scope, fn *readFn) (messages, probes beam.PCollection) {
 	return beam.ParDo2(s, fn, beam.ParDo(s, emitReaders, beam.Impulse(s)))
 }
 
@@ -61,4 +61,4 @@ func emitReaders(ctx context.Context, _ []byte, emit func([]byte)) {
 	}
 }
 
-func discardReceipt(receipt) {}
+func discardProbe(probe) {}

@@ -3,7 +3,6 @@ package source
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
-	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
 )
@@ -60,13 +58,8 @@ type reader struct {
 	mustStartOver atomic.Bool
 }
 
-var errNoAckAfter = errs.Permanent(errors.New("the receipts of source.ReadWithReceipts were not given to source.AckAfter, so nothing would ever be acked"))
-
 func openReader(ctx context.Context, fn *readFn, readerKey string) (*reader, error) {
-	if fn.WithReceipts && fn.Windows.Period == 0 {
-		return nil, errNoAckAfter
-	}
-	if b := worker.BundleOf(ctx); fn.Unplanned && b != nil && b.Runner.NeedsPlan {
+	if b := worker.BundleOf(ctx); fn.Plan.Rule == "" && b != nil && b.Runner.NeedsPlan {
 		return nil, errUnplanned
 	}
 	ledger, err := ledgerOf(ctx, fn.Key)

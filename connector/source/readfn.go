@@ -17,12 +17,13 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 func init() {
 	beam.RegisterType(reflect.TypeFor[readFn]())
 	register.Emitter2[beam.EventTime, connector.Message]()
-	register.Emitter2[beam.EventTime, receipt]()
+	register.Emitter2[beam.EventTime, probe]()
 }
 
 // readFn is the splittable DoFn. Each element is a reader, and each call of
@@ -31,12 +32,8 @@ func init() {
 type readFn struct {
 	Key    string
 	Config config
-	// WithReceipts is set by ReadWithReceipts, and Windows later by AckAfter.
-	WithReceipts bool
-	Windows      ackWindows
-	Plan         ackplan.ReadPlan
-	// Unplanned is true until the read has been given its plan.
-	Unplanned bool `json:",omitempty"`
+	// Plan has no Rule until the read has been planned.
+	Plan ackplan.ReadPlan
 }
 
 var errUnplanned = errs.Permanent(errors.New("nothing has planned when the messages of this read are safe to ack, so it reads none: " +
@@ -44,7 +41,7 @@ var errUnplanned = errs.Permanent(errors.New("nothing has planned when the messa
 
 // byWatermark reports whether acks wait for a watermark, and not only for their bundle's commit.
 func (fn *readFn) byWatermark() bool {
-	return fn.Plan.Rule == ackplan.WatermarkRule || fn.Plan.Rule == ackplan.ReceiptRule
+	return fn.Plan.Rule == acks.WatermarkRule
 }
 
 func newReadFn(transform, name string, options []Option) *readFn {
@@ -52,14 +49,14 @@ func newReadFn(transform, name string, options []Option) *readFn {
 	if err != nil {
 		panic(errs.FromTransform(transform, err).Error())
 	}
-	return &readFn{Key: worker.NewKey(), Config: cfg, Unplanned: true}
+	return &readFn{Key: worker.NewKey(), Config: cfg}
 }
 
 // Describe implements [ackplan.Source].
 func (fn *readFn) Describe() ackplan.Read {
 	cfg := &fn.Config
 	return ackplan.Read{
-		Key: fn.Key, Name: cfg.Inputs[0].Subscription, WithReceipts: fn.WithReceipts, Windows: fn.Windows.given,
+		Key: fn.Key, Name: cfg.Inputs[0].Subscription,
 		MaxLease: cfg.MaxLease, WatermarkDelay: cfg.WatermarkDelay,
 		EndsByItself: cfg.StopAfter > 0 || cfg.StopWhenIdle > 0,
 		OfTopic:      slices.ContainsFunc(cfg.Inputs, func(in input) bool { return in.Temporary }),
@@ -68,11 +65,7 @@ func (fn *readFn) Describe() ackplan.Read {
 
 // WithPlan implements [ackplan.Source].
 func (fn *readFn) WithPlan(plan ackplan.ReadPlan) ackplan.Source {
-	planned := *fn
-	if planned.Unplanned = false; plan.Rule != "" {
-		planned.Plan = plan
-	}
-	return &planned
+	return &readFn{Key: fn.Key, Config: fn.Config, Plan: plan}
 }
 
 // Finish implements [ackplan.Source].
@@ -123,7 +116,7 @@ func (e *estimator) CurrentWatermark() time.Time { return time.UnixMilli(e.milli
 
 // ProcessElement declares a BundleFinalization only so that runners finalize its bundles.
 func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.BundleFinalization, rt *sdf.LockRTracker, readerKey []byte,
-	emit func(beam.EventTime, connector.Message), emitReceipt func(beam.EventTime, receipt),
+	emit func(beam.EventTime, connector.Message), emitProbe func(beam.EventTime, probe),
 ) (sdf.ProcessContinuation, error) {
 	at, next := rt.GetRestriction().(position), newPosition()
 	truncated := at < finished
@@ -145,7 +138,7 @@ func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.
 	r.turns.Lock()
 	defer r.turns.Unlock()
 	r.moveTo(untruncated(at), untruncated(next))
-	t := newTurn(ctx, r, mtime.Time(output.millis.Load()), emit, emitReceipt)
+	t := newTurn(ctx, r, mtime.Time(output.millis.Load()), emit, emitProbe)
 	more, err := t.runGuarded(truncated)
 	if err != nil {
 		return sdf.StopProcessing(), err

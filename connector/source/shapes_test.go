@@ -115,23 +115,16 @@ func TestAWriteWithNoOutputIsAwaited(t *testing.T) {
 
 func TestWhatAStopDoesWithAnOpenWindow(t *testing.T) {
 	for name, c := range map[string]struct {
-		receipts bool
-		options  []pipelines.Option
-		fired    int
+		options []pipelines.Option
+		fired   int
 	}{
-		"plain":                {false, nil, 0},
-		"plain-and-fire":       {false, []pipelines.Option{pipelines.AtStop(pipelines.FireWindows)}, 20},
-		"receipts":             {true, nil, 20},
-		"receipts-handed-back": {true, []pipelines.Option{pipelines.AtStop(pipelines.HandBackWindows)}, 0},
+		"plain":          {nil, 0},
+		"plain-and-fire": {[]pipelines.Option{pipelines.AtStop(pipelines.FireWindows)}, 20},
 	} {
 		t.Run(name, func(t *testing.T) {
 			j := newJob(t)
 			j.Publish("orders", numbered(20)...)
-			if long := window.NewFixedWindows(10 * time.Minute); c.receipts {
-				j.countIn(long, source.WatermarkDelay(10*time.Minute))
-			} else {
-				j.countInto(long, j.read(source.WatermarkDelay(10*time.Minute)))
-			}
+			j.countIn(window.NewFixedWindows(10*time.Minute), source.WatermarkDelay(10*time.Minute))
 			stop := j.start(c.options...)
 			j.awaitEmitted(20)
 			stop()

@@ -10,7 +10,6 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -109,14 +108,6 @@ func TestMistakesPanicAtConstructionWithTheirNames(t *testing.T) {
 	reading := func(name string, options ...source.Option) func(beam.Scope) {
 		return func(s beam.Scope) { source.Read(s, name, options...) }
 	}
-	acking := func(windows ...*window.Fn) func(beam.Scope) {
-		return func(s beam.Scope) {
-			messages, receipts := source.ReadWithReceipts(s, name)
-			for _, w := range windows {
-				source.AckAfter(s, receipts, w, messages)
-			}
-		}
-	}
 	for want, build := range map[string]func(beam.Scope){
 		"projects/PROJECT/subscriptions/NAME": reading("orders"),
 		"Streams: 0":                          reading(name, source.Streams(0)),
@@ -126,9 +117,6 @@ func TestMistakesPanicAtConstructionWithTheirNames(t *testing.T) {
 		"named twice":                         reading(name, source.AlsoFrom(name)),
 		"Connect":                             reading(name, source.Connect(connector.Connection{Emulator: "host"})),
 		"CreateIfMissing: Retention":          reading(name, source.CreateIfMissing(source.Subscription{Topic: "projects/p/topics/top", Retention: time.Second})),
-		"fixed or sliding":                    acking(window.NewSessions(time.Minute)),
-		"raise source.MaxLease":               acking(window.NewFixedWindows(time.Hour)),
-		"already":                             acking(nil, nil),
 		"closure": func(s beam.Scope) {
 			source.Decode(s, func(connector.Message) (string, error) { return "", nil }, source.Read(s, name))
 		},

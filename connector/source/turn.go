@@ -11,7 +11,6 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
@@ -39,10 +38,10 @@ type turn struct {
 	*reader
 	carrying
 	guarding
-	ctx         context.Context
-	bundle      *worker.Bundle
-	emit        func(beam.EventTime, connector.Message)
-	emitReceipt func(beam.EventTime, receipt)
+	ctx       context.Context
+	bundle    *worker.Bundle
+	emit      func(beam.EventTime, connector.Message)
+	emitProbe func(beam.EventTime, probe)
 
 	// watermark is the one that the runner has, until the turn's end moves it.
 	watermark mtime.Time
@@ -61,8 +60,8 @@ type claimKey struct {
 	due  mtime.Time
 }
 
-func newTurn(ctx context.Context, r *reader, watermark mtime.Time, emit func(beam.EventTime, connector.Message), emitReceipt func(beam.EventTime, receipt)) *turn {
-	t := &turn{reader: r, ctx: ctx, bundle: worker.BundleOf(ctx), emit: emit, emitReceipt: emitReceipt, watermark: watermark, claims: map[claimKey]*claim{}}
+func newTurn(ctx context.Context, r *reader, watermark mtime.Time, emit func(beam.EventTime, connector.Message), emitProbe func(beam.EventTime, probe)) *turn {
+	t := &turn{reader: r, ctx: ctx, bundle: worker.BundleOf(ctx), emit: emit, emitProbe: emitProbe, watermark: watermark, claims: map[claimKey]*claim{}}
 	t.bundle.MarkAsSource()
 	// Registered first, since a DoFn further on fails by panicking through emit.
 	t.bundle.OnEnd(t.ended)
@@ -329,7 +328,7 @@ func (t *turn) claim(f *feed, due mtime.Time) *claim {
 }
 
 // recordClaims enters the claims that wait for a watermark in the ledger. Under
-// the receipt rule it also sends their receipts, which a checkpoint can keep.
+// the probe rule it also sends their probes, which a checkpoint can keep.
 func (t *turn) recordClaims() {
 	for key, c := range t.claims {
 		if len(c.leases) == 0 {
@@ -340,15 +339,8 @@ func (t *turn) recordClaims() {
 			continue
 		}
 		c.leases, c.awaitsReceipt, c.deferred = c.feed.Hold(c.leases...), true, t.bundle.Deferred()
-		c.awaitsCommit = c.deferred || t.fn.Plan.Rule == ackplan.WatermarkRule
-		c.exported = !t.bundle.Runner.CommitsToMemory && !c.deferred
-		r := receipt{Claim: t.ledger.add(c), Subscription: c.feed.input.Subscription}
-		if c.exported {
-			r.AckIDs = c.feed.IDsOf(c.leases...)
-		}
-		if t.fn.Plan.Rule == ackplan.ReceiptRule {
-			t.emitReceipt(c.due, r)
-		}
+		c.awaitsCommit = true
+		t.ledger.add(c)
 	}
 }
 
@@ -384,7 +376,7 @@ func (t *turn) committed() {
 
 func (t *turn) abandoned() {
 	for _, c := range t.claims {
-		// A claim that only its receipt decides is left to that.
+		// A claim that only its probe decides is left to that.
 		t.ledger.update(c.id, func(c *claim) {
 			if c.awaitsCommit {
 				t.mustStartOver.Store(true)

@@ -9,6 +9,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 const (
@@ -125,7 +126,7 @@ func maxLeaseSetting() string { return errs.Setting("source.MaxLease", "--max-le
 
 // reportWatermark sets the watermark that the runner gets at the end of the turn.
 func (t *turn) reportWatermark(moreTurns bool) {
-	if t.fn.Plan.Rule != ackplan.WatermarkRule {
+	if t.fn.Plan.Rule != acks.WatermarkRule {
 		t.watermark = t.behindCarried(t.estimate)
 		if t.reported.Store(int64(t.watermark)); !moreTurns {
 			t.reported.Store(int64(mtime.MaxTimestamp))
@@ -148,14 +149,14 @@ func (t *turn) reportWatermark(moreTurns bool) {
 	if !moreTurns {
 		next, reached = mtime.MaxTimestamp, mtime.MaxTimestamp // The runner takes the end of a read for that.
 		if t.beforeClock != nil {
-			dues[ackplan.AtEndOfRead] = true // No turn is left to send the receipts of the final due times.
+			dues[ackplan.AtEndOfRead] = true // No turn is left to send the probes of the final due times.
 		}
 	}
 	t.join.reach(t.fn.Key, reached)
-	// A receipt is sent only when the watermark passes it, so that none has to wait in a grouping.
+	// A probe is sent only when the watermark passes it, so that none has to wait in a grouping.
 	for due := range dues {
 		if due < next {
-			t.emitReceipt(due, receipt{})
+			t.emitProbe(due, probe{})
 		}
 	}
 	if next > t.watermark {

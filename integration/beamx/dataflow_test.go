@@ -24,7 +24,6 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/graphx"
 	beamio "github.com/apache/beam/sdks/v2/go/pkg/beam/io/pubsubio"
 	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
@@ -110,16 +109,6 @@ func TestOnDataflowReadAsksForWhatBeamsWould(t *testing.T) {
 	})
 	if got, want := payloads(ours, nativeRead), payloads(beams, nativeRead); !slices.Equal(got, want) || hasOwnReader(ours) || !strings.Contains(logged, "Streams") {
 		t.Errorf("got %q, want %q; the log has %s", got, want, logged)
-	}
-}
-
-func TestOnDataflowReceiptsAreNotNeeded(t *testing.T) {
-	model, _ := build(t, onDataflow, func(s beam.Scope) {
-		messages, receipts := source.ReadWithReceipts(s, orders)
-		source.AckAfter(s, receipts, window.NewFixedWindows(time.Minute), messages)
-	})
-	if len(payloads(model, nativeRead)) != 1 || hasOwnReader(model) || len(payloads(model, graphx.URNGBK)) > 0 {
-		t.Errorf("got the steps %q", stepNames(model))
 	}
 }
 

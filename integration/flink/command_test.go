@@ -68,7 +68,6 @@ func TestRelayCommandCopiesOnBothTaskManagers(t *testing.T) {
 	}
 }
 
-// Receipts are grouped on one task manager, which acks for both.
 func TestCountCommandAcksAcrossTaskManagersAndEndsWhenIdle(t *testing.T) {
 	onlyIfLong(t)
 	const n = 2000

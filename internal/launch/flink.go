@@ -97,12 +97,8 @@ func (f Flink) suits(plan *ackplan.Plan, keepState bool) error {
 			"a job with --exact cannot be drained at a stop: leave out --at-stop; to fire its windows, run it with --until-idle"))
 	}
 	for _, source := range plan.Sources {
-		switch read := source.Describe(); {
-		case f.JobName != "" && read.OfTopic:
+		if f.JobName != "" && source.Describe().OfTopic {
 			return fmt.Errorf("a read of a topic makes a new subscription at each start, so a job with %s would miss messages: read a subscription", jobNameSetting())
-		case keepState && read.WithReceipts:
-			return fmt.Errorf("messages of %s are acked by receipts, so a savepoint would hold what is also delivered again, and count it twice: use %s, or let the stop fire its windows",
-				read.Name, errs.Setting("source.Read with source.RemoveRedeliveries", "--exact"))
 		}
 	}
 	return nil

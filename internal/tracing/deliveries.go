@@ -22,8 +22,6 @@ const (
 	Acked   Result = "acked"
 	Nacked  Result = "nacked"
 	Expired Result = "expired"
-	// HandedOver is for a message that another worker was given to ack.
-	HandedOver Result = "handed_over"
 )
 
 const resultKey = attribute.Key("messaging.gcp_pubsub.result")

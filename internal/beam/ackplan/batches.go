@@ -44,7 +44,7 @@ func batchHop(step *graph.MultiEdge, keep mtime.Time) Hop {
 
 // outlastsKeepFor reports whether a batch of the global window could wait in a
 // later step with a time that its first messages' acks do not wait for.
-func (g *Graph) outlastsKeepFor(step *graph.MultiEdge, settings Settings) bool {
+func (g inMemory) outlastsKeepFor(step *graph.MultiEdge) bool {
 	limit, _ := maxBuffering(step)
-	return limit > 0 && limit >= settings.KeepFor && inGlobalWindow(step) && g.hasLaterSteps(step)
+	return limit > 0 && limit >= g.KeepFor && inGlobalWindow(step) && g.hasLaterSteps(step)
 }

@@ -8,31 +8,25 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
 
 	"github.com/beampubsub/beampubsub/internal/beam/runner"
 )
 
-// Source is the DoFn of a read. Its outputs are the messages and their receipts.
+// Source is the DoFn of a read. Its outputs are the messages and its probes.
 type Source interface {
 	Describe() Read
-	// WithPlan returns a copy of the DoFn that follows plan. Given the zero plan,
-	// the copy acks as it would on a runner that keeps whatever a bundle outputs.
+	// WithPlan returns a copy of the DoFn that follows plan.
 	WithPlan(plan ReadPlan) Source
-	// AckBehind adds the steps that ack a message once the watermark of every
-	// collection in written has passed its receipt.
-	AckBehind(s beam.Scope, receipts beam.PCollection, written []beam.PCollection)
+	// AckBehind adds the steps that tell the read when the watermark of every
+	// collection in written has passed one of its probes.
+	AckBehind(s beam.Scope, probes beam.PCollection, written []beam.PCollection)
 	// Finish deletes what was made for the job, which has stopped cleanly.
 	Finish(context.Context) error
 }
 
 // Read describes a Source.
 type Read struct {
-	Key, Name    string
-	WithReceipts bool
-	// Windows are those given to AckAfter, and nil if it was not called.
-	Windows *window.Fn
-
+	Key, Name                string
 	MaxLease, WatermarkDelay time.Duration
 	// EndsByItself is set by StopAfter and StopWhenIdle.
 	EndsByItself bool
@@ -43,12 +37,6 @@ type Read struct {
 // A WindowKeeper is a DoFn that notes each message's own window in what it
 // outputs, so that the results are right even if the message is moved.
 type WindowKeeper interface{ KeepsOwnWindows() }
-
-// Acker is the last DoFn of an AckAfter.
-type Acker interface {
-	// AcksFor returns the Key of its Read.
-	AcksFor() string
-}
 
 // Graph is a built pipeline.
 type Graph struct {

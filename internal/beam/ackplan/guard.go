@@ -48,17 +48,17 @@ type timeGuard struct {
 	AfterGrouping bool
 }
 
-func (g *Graph) newTimeGuard(step *graph.MultiEdge, r *read, settings Settings) *timeGuard {
+func (g inMemory) newTimeGuard(step *graph.MultiEdge, r *read) *timeGuard {
 	if step.DoFn.IsSplittable() {
 		return nil // It runs in a bundle of its own, where its input's time cannot be noted.
 	}
 	var timing Timing
 	for _, out := range outputs(step) {
-		timing = timing.with(g.timingOf(out, r.reached, settings)...)
+		timing = timing.with(g.timingOf(out, r.reached, g.hopOf)...)
 	}
 	return &timeGuard{
 		ID: worker.NewKey(), Step: label(step), ReadKey: r.Key, Subscription: r.Name,
-		Timing: timing, Strict: timing.withoutLateness(), KeepFor: mtime.FromDuration(settings.KeepFor),
+		Timing: timing, Strict: timing.withoutLateness(), KeepFor: mtime.FromDuration(g.KeepFor),
 		AfterGrouping: typex.IsCoGBK(step.Input[0].From.Type()),
 	}
 }

@@ -1,6 +1,10 @@
+// Package ackplan reads a pipeline's graph, and chooses the rule by which each read's
+// messages are acked. It refuses a graph for which no rule is safe, or whose
+// results the runner would get wrong.
 package ackplan
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,6 +19,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
 	"github.com/beampubsub/beampubsub/internal/beam/runner"
 	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 // Settings are the runner and the user's options.
@@ -30,7 +35,7 @@ type Settings struct {
 
 // ReadPlan is what one read must do.
 type ReadPlan struct {
-	Rule   Rule
+	Rule   acks.Rule
 	Timing Timing
 	// Join is the same for all reads whose watermarks meet in some step.
 	Join string
@@ -85,43 +90,36 @@ func Make(p *beam.Pipeline, settings Settings) (*Plan, error) {
 		return nil, err
 	}
 	plan := &Plan{Graph: g, Pipeline: g.pipeline}
-	reads := g.reads()
+	reads, planner := g.reads(), plannerFor(g, settings)
 	for _, r := range reads {
+		r.plan.Rule = acks.BundleRule
+		r.plan.KeepsOwnWindows = len(g.consumers[r.messages]) == 1 && g.first(r.reached, keepsOwnWindows) != nil
+		planner.choose(r, reads)
 		plan.Sources = append(plan.Sources, r.source)
-		plan.HoldsAcked = plan.HoldsAcked || !settings.Runner.CommitsToMemory && g.leavesResultsInCheckpoints(r, settings.Runner)
+		plan.HoldsAcked = plan.HoldsAcked || r.plan.Rule == acks.CheckpointRule
 		plan.AssertsAtEnd = plan.AssertsAtEnd || g.assertionAtEnd(r) != nil
-		g.plan(r, reads, settings)
 	}
 	plan.Bounded = !slices.ContainsFunc(g.steps, isEndless)
 	plan.NeedsHalt = slices.ContainsFunc(g.steps, isForeignStream)
 	for _, r := range reads {
-		err := g.check(r, reads, settings)
+		err := cmp.Or(g.checkFiles(r), planner.check(r, reads))
 		switch {
 		case settings.AcceptEarlyAcks:
 			if err != nil {
 				logs.Warn("pipelines.AcceptEarlyAcks runs a pipeline that can lose messages or give wrong results", "subscription", r.Name, "because", err.Error())
-			} else if r.plan.Rule == WatermarkRule && !r.WithReceipts {
+			} else if r.plan.Rule == acks.WatermarkRule {
 				logs.Warn("this pipeline no longer needs pipelines.AcceptEarlyAcks: without it, a crash loses nothing", "subscription", r.Name)
 			}
+			r.plan = ReadPlan{Rule: acks.BundleRule}
 		case err != nil:
 			return nil, &Refusal{r.Name, err}
+		default:
+			logs.Debug(g.explain(r, settings), "subscription", r.Name, "rule", string(r.plan.Rule))
+			// A timer of processing time keeps a job alive too.
+			plan.NeedsHalt = plan.NeedsHalt || r.plan.HandsBack || r.plan.Timing.Has(StateHop)
 		}
 	}
-	if !settings.Runner.CommitsToMemory {
-		g.mendFlattens()
-	}
-	if settings.AcceptEarlyAcks {
-		for _, r := range reads {
-			r.plan = ReadPlan{}
-		}
-		return plan, givePlans(reads)
-	}
-	for _, r := range reads {
-		logs.Debug(g.explain(r, settings), "subscription", r.Name, "rule", string(r.plan.Rule))
-		// A timer of processing time keeps a job alive too.
-		plan.NeedsHalt = plan.NeedsHalt || r.plan.HandsBack || r.plan.Timing.Has(StateHop)
-	}
-	g.wire(reads, settings)
+	planner.wire(reads)
 	return plan, givePlans(reads)
 }
 
@@ -149,26 +147,6 @@ func (g *Graph) reads() (reads []*read) {
 
 func isForeignStream(step *graph.MultiEdge) bool { return !isRead(step) && isEndless(step) }
 
-func (g *Graph) plan(r *read, all []*read, settings Settings) {
-	r.plan.Rule = ruleFor(settings.Runner, r.Read, len(g.laterWrites(r.messages, settings.Runner)) > 0)
-	r.plan.Timing = g.timingOf(r.messages, r.reached, settings)
-	r.plan.KeepsOwnWindows = len(g.consumers[r.messages]) == 1 && g.first(r.reached, keepsOwnWindows) != nil
-	r.plan.Lingers = !settings.Runner.CommitsToMemory && g.RemovesRedeliveries()
-	wait, _ := r.plan.Timing.Wait()
-	if r.plan.Rule == ReceiptRule || r.WithReceipts && wait+r.WatermarkDelay >= r.MaxLease {
-		r.plan.Timing = r.plan.Timing.withoutLateness() // Receipts never promised to wait for it.
-	}
-	if r.plan.Rule != WatermarkRule {
-		return
-	}
-	joined := joinedWith(r, all)
-	r.plan.Join = slices.MinFunc(joined, func(a, b *read) int { return strings.Compare(a.Key, b.Key) }).Key
-	r.plan.WaitsFor = g.waitsFor(r, joined)
-	r.plan.Timeless = !slices.ContainsFunc(joined, g.needsEventTime)
-	firesByDefault := slices.ContainsFunc(joined, func(other *read) bool { return other.WithReceipts || other.OfTopic })
-	r.plan.HandsBack = !r.plan.Timeless && (settings.HandBackWindows || !settings.FireWindows && !firesByDefault)
-}
-
 func keepsOwnWindows(step *graph.MultiEdge) bool {
 	_, ok := doFn[WindowKeeper](step)
 	return ok
@@ -185,8 +163,8 @@ func (g *Graph) needsEventTime(r *read) bool {
 	}) != nil
 }
 
-// timingOf collects the routes from col through the steps of reached.
-func (g *Graph) timingOf(col *graph.Node, reached stepSet, settings Settings) Timing {
+// timingOf collects the routes from col through the steps of reached. ofDoFn gives the hop of a ParDo.
+func (g *Graph) timingOf(col *graph.Node, reached stepSet, ofDoFn func(*graph.MultiEdge) (Hop, bool)) Timing {
 	known := map[*graph.Node]Timing{}
 	var from func(*graph.Node) Timing
 	from = func(col *graph.Node) (timing Timing) {
@@ -201,7 +179,7 @@ func (g *Graph) timingOf(col *graph.Node, reached stepSet, settings Settings) Ti
 			for _, out := range outputs(step) {
 				rest = rest.with(from(out)...)
 			}
-			hop, matters := g.hopOf(step, settings)
+			hop, matters := hopOf(step, ofDoFn)
 			if matters && len(rest) == 0 {
 				rest = Timing{nil}
 			}
@@ -218,9 +196,7 @@ func (g *Graph) timingOf(col *graph.Node, reached stepSet, settings Settings) Ti
 	return from(col)
 }
 
-func (g *Graph) hopOf(step *graph.MultiEdge, settings Settings) (hop Hop, matters bool) {
-	keep := mtime.FromDuration(settings.KeepFor)
-	restamps := setsTimestamps(step) && g.hasLaterSteps(step)
+func hopOf(step *graph.MultiEdge, ofDoFn func(*graph.MultiEdge) (Hop, bool)) (hop Hop, matters bool) {
 	switch {
 	case isDeduplicator(step): // It passes each message on at once.
 		return Hop{}, false
@@ -228,15 +204,14 @@ func (g *Graph) hopOf(step *graph.MultiEdge, settings Settings) (hop Hop, matter
 		return windowHop(step.WindowFn), true
 	case groups(step):
 		return Hop{Kind: GroupHop, Wait: mtime.Time(windowing(step).AllowedLateness)}, true
-	case !settings.Runner.CommitsToMemory:
-		return Hop{Kind: OpaqueHop}, restamps || isStateful(step)
-	case isBatcher(step):
-		return batchHop(step, keep), true
-	case isStateful(step):
-		return Hop{Kind: StateHop, Wait: keep, ByClock: hasClockTimers(step)}, true
 	default:
-		return Hop{Kind: RestampHop, Wait: keep}, restamps
+		return ofDoFn(step)
 	}
+}
+
+// restamps reports whether the step sets timestamps that a later bundle will see.
+func (g *Graph) restamps(step *graph.MultiEdge) bool {
+	return setsTimestamps(step) && g.hasLaterSteps(step)
 }
 
 // hasLaterSteps reports whether a step's output crosses a shuffle on its way to a write.
@@ -254,12 +229,10 @@ func (g *Graph) awaited(r *read) []*graph.MultiEdge {
 
 func (g *Graph) explain(r *read, settings Settings) string {
 	switch r.plan.Rule {
-	case BundleRule:
-		return "a message is acked when its bundle ends, since every write is in that bundle"
-	case CheckpointRule:
+	case acks.BundleRule:
+		return "a message is acked once its bundle has ended and its writes have, since every write is in that bundle"
+	case acks.CheckpointRule:
 		return "a message is acked once a checkpoint holds what was made from it"
-	case ReceiptRule:
-		return "a message is acked at the first checkpoint after the outputs given to source.AckAfter have passed its window"
 	}
 	writes := []string{"its own bundle"}
 	for _, step := range g.awaited(r) {

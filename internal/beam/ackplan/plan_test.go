@@ -8,7 +8,6 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window/trigger"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/state"
 	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/io/filesystem/local"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/io/textio"
@@ -50,16 +49,10 @@ func (*batchFn) FinishBundle(func(string))           {}
 // builder makes the pipelines of the table short.
 type builder struct {
 	beam.Scope
-	receipts source.Receipts
 }
 
 func (b *builder) read() beam.PCollection {
 	return b.do(text, source.Read(b.Scope, subscription, source.Connect(nowhere)))
-}
-
-func (b *builder) readWithReceipts() (texts beam.PCollection) {
-	texts, b.receipts = source.ReadWithReceipts(b.Scope, subscription, source.Connect(nowhere))
-	return b.do(text, texts)
 }
 
 func (b *builder) do(fn any, col beam.PCollection, options ...beam.Option) beam.PCollection {
@@ -74,10 +67,6 @@ func (b *builder) count(w *window.Fn, col beam.PCollection, options ...beam.Wind
 
 func (b *builder) write(col beam.PCollection) beam.PCollection {
 	return sink.Write(b.Scope, topic, col, sink.Connect(nowhere)).Done()
-}
-
-func (b *builder) ack(w *window.Fn, written ...beam.PCollection) {
-	source.AckAfter(b.Scope, b.receipts, w, written...)
 }
 
 func (b *builder) keep(col beam.PCollection) {
@@ -121,48 +110,6 @@ func TestVerdictsOnEachRunner(t *testing.T) {
 		}, "side input", "beam.CoGroupByKey"},
 		"a batch before the window": {func(b *builder) { b.write(b.count(minutes, b.do(&batchFn{}, b.read()))) }, "FinishBundle", "FinishBundle"},
 		"a batch after the window":  {func(b *builder) { b.write(b.do(&batchFn{}, b.count(minutes, b.read()))) }, runs, holds},
-
-		"fixed receipts":    {func(b *builder) { w := b.write(b.count(minutes, b.readWithReceipts())); b.ack(minutes, w) }, runs, runs},
-		"sliding receipts":  {func(b *builder) { w := b.write(b.count(sliding, b.readWithReceipts())); b.ack(sliding, w) }, runs, runs},
-		"shuffled receipts": {func(b *builder) { w := b.write(b.shuffle(b.readWithReceipts())); b.ack(nil, w) }, runs, runs},
-		"receipts and an hour of lateness": {func(b *builder) {
-			w := b.write(b.count(minutes, b.readWithReceipts(), lateness))
-			b.ack(minutes, w)
-		}, runs, runs},
-		"a fused write that receipts do not await": {func(b *builder) {
-			m := b.readWithReceipts()
-			b.write(m)
-			b.ack(minutes, b.write(b.count(minutes, m)))
-		}, runs, runs},
-		"a write behind a side input that receipts do not await": {func(b *builder) {
-			m := b.readWithReceipts()
-			b.write(b.lookUpIn(beam.Create(b.Scope, "x"), m))
-			b.ack(minutes, b.write(b.count(minutes, m)))
-		}, runs, "process.Lookup"},
-		"a forgotten sink": {func(b *builder) {
-			n := b.count(minutes, b.readWithReceipts())
-			b.ack(minutes, b.write(n))
-			b.write(n)
-		}, runs, "does not wait for sink.Write"},
-		"no AckAfter":   {func(b *builder) { b.write(b.readWithReceipts()) }, "never be acked", "never be acked"},
-		"other windows": {func(b *builder) { w := b.write(b.count(sliding, b.readWithReceipts())); b.ack(minutes, w) }, runs, "was given fixed windows of 1m0s"},
-		"no windows":    {func(b *builder) { w := b.write(b.count(minutes, b.readWithReceipts())); b.ack(nil, w) }, runs, "was given no windows"},
-		"sliding twice": {func(b *builder) {
-			w := b.write(b.count(sliding, b.count(sliding, b.readWithReceipts())))
-			b.ack(sliding, w)
-		}, runs, "window the messages once"},
-		"receipts and a trigger": {func(b *builder) {
-			w := b.write(b.count(minutes, b.readWithReceipts(), beam.Trigger(trigger.AfterCount(9)), lateness))
-			b.ack(minutes, w)
-		}, runs, "trigger"},
-		"receipts and an emitted timestamp": {func(b *builder) {
-			w := b.write(b.shuffle(b.do(reemit, b.readWithReceipts())))
-			b.ack(nil, w)
-		}, runs, "sets timestamps"},
-		"receipts and a batch before the window": {func(b *builder) {
-			w := b.write(b.count(minutes, b.do(&batchFn{}, b.readWithReceipts())))
-			b.ack(minutes, w)
-		}, "FinishBundle", "FinishBundle"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p, s := beam.NewPipelineWithRoot()

@@ -10,6 +10,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 
 	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 // ErrRefused matches every [Refusal].
@@ -34,20 +35,15 @@ const (
 	keepFor = "pipelines.KeepElementsFor"
 )
 
-// check returns the first reason to refuse r.
-func (g *Graph) check(r *read, all []*read, settings Settings) error {
-	if r.WithReceipts && g.acker(r) == nil {
-		return errors.New("their receipts are not given to source.AckAfter, so they would never be acked: call it, or use source.Read")
-	}
+func (g *Graph) checkFiles(r *read) error {
 	if step := g.first(r.reached, func(step *graph.MultiEdge) bool { return writesOneFile(step) && !inGlobalWindow(step) }); step != nil {
 		return oneFileError(step)
 	}
-	switch {
-	case settings.Runner.CommitsToMemory && g.RemovesRedeliveries():
-		return fmt.Errorf("%s needs state that outlives a crash: %s", errs.Setting("source.RemoveRedeliveries", "--exact"), onFlink)
-	case settings.Runner.CommitsToMemory:
-		return g.checkOnPrism(r, joinedWith(r, all), settings)
-	case settings.HandBackWindows:
+	return nil
+}
+
+func (g inCheckpoints) check(r *read, _ []*read) error {
+	if g.HandBackWindows {
 		return fmt.Errorf("a stop on Flink drains the job, which fires open windows: leave out %s", handBackSetting())
 	}
 	// The runner stores a side input's values with the coder of another type.
@@ -56,9 +52,6 @@ func (g *Graph) check(r *read, all []*read, settings Settings) error {
 			return fmt.Errorf("%s has a side input, which fails every checkpoint of Beam's Flink runner: run this test on Prism", label(g.steps[i]))
 		}
 		return fmt.Errorf("%s has a side input, which fails every checkpoint of Beam's Flink runner: load the table with process.Lookup, or join with beam.CoGroupByKey", label(g.steps[i]))
-	}
-	if r.WithReceipts {
-		return g.checkReceipts(r)
 	}
 	if step := g.first(r.reached, g.emitsLate); step != nil {
 		return lateEmitError(step)
@@ -70,7 +63,10 @@ func handBackSetting() string {
 	return errs.Setting("pipelines.AtStop(pipelines.HandBackWindows)", "--at-stop hand-back")
 }
 
-func (g *Graph) checkOnPrism(r *read, joined []*read, settings Settings) error {
+func (g inMemory) check(r *read, all []*read) error {
+	if g.RemovesRedeliveries() {
+		return fmt.Errorf("%s needs state that outlives a crash: %s", errs.Setting("source.RemoveRedeliveries", "--exact"), onFlink)
+	}
 	if step := g.first(g.sideConsumers(r), g.leadsToWrite); step != nil {
 		return sideInputError(step)
 	}
@@ -80,11 +76,12 @@ func (g *Graph) checkOnPrism(r *read, joined []*read, settings Settings) error {
 	if step := g.first(g.ungrouped(r), hasEndlessSideInput); step != nil {
 		return fmt.Errorf("%s has an unbounded side input, which Prism shows empty or waits for without end: load the table with process.Lookup", label(step))
 	}
-	if r.plan.Rule != WatermarkRule {
+	if r.plan.Rule != acks.WatermarkRule {
 		return nil
 	}
+	joined := joinedWith(r, all)
 	for _, step := range g.all(r.reached, func(*graph.MultiEdge) bool { return true }) {
-		if err := g.checkStep(step, r, joined, settings); err != nil {
+		if err := g.checkStep(step, r, joined); err != nil {
 			return err
 		}
 	}
@@ -104,8 +101,8 @@ func (g *Graph) checkOnPrism(r *read, joined []*read, settings Settings) error {
 }
 
 // checkStep refuses what the watermark rule cannot wait for, and what Prism gets wrong.
-func (g *Graph) checkStep(step *graph.MultiEdge, r *read, joined []*read, settings Settings) error {
-	restamps := !r.plan.Timeless && setsTimestamps(step) && g.hasLaterSteps(step)
+func (g inMemory) checkStep(step *graph.MultiEdge, r *read, joined []*read) error {
+	restamps := !r.plan.Timeless && g.restamps(step)
 	runsOn := func(r *read) bool { return !r.EndsByItself }
 	switch {
 	case setsWatermark(step):
@@ -119,11 +116,11 @@ func (g *Graph) checkStep(step *graph.MultiEdge, r *read, joined []*read, settin
 		return fmt.Errorf("%s groups in the global window, which never ends, so they would never be acked: put beam.WindowInto with fixed windows before it (triggers work there too), or end the read with source.StopWhenIdle; for a running total, give it a trigger and %s", label(step), onFlink)
 	case batchesToTheEnd(step) && slices.ContainsFunc(joined, runsOn):
 		return fmt.Errorf("%s is in the global window, where a batch that does not fill waits for ever: give it a MaxBufferingDuration, or put beam.WindowInto with fixed windows before it; or %s", label(step), onFlink)
-	case g.outlastsKeepFor(step, settings):
+	case g.outlastsKeepFor(step):
 		return fmt.Errorf("%s gives a batch the time of its last element, for which later steps may wait: say with %s how much later than its first that can be, which is more than its MaxBufferingDuration", label(step), keepFor)
-	case isStateful(step) && !isBatcher(step) && settings.KeepFor == 0:
+	case isStateful(step) && !isBatcher(step) && g.KeepFor == 0:
 		return fmt.Errorf("%s has state or timers, which Prism keeps only in memory: say with %s how long it may keep an element, and acks will wait that long; or %s", label(step), keepFor, onFlink)
-	case restamps && settings.KeepFor == 0:
+	case restamps && g.KeepFor == 0:
 		return fmt.Errorf("%s sets timestamps, and can move an element past the time that its ack waits for: give the time to the read with source.TimestampFunc, or say with %s how far forward it may move one", label(step), keepFor)
 	case restamps && (isStateful(step) || step.DoFn.IsSplittable()) && g.first(g.after(outputs(step)...), groupsInWindows) != nil:
 		return fmt.Errorf("%s gives its output timestamps that a later grouping could drop as late, unseen: emit without a timestamp, and where a timer emits, set it with timers.WithOutputTimestamp", label(step))

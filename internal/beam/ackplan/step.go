@@ -29,10 +29,7 @@ func ours(step *graph.MultiEdge) (name string, ok bool) {
 
 // harmless are the DoFns that are known to write nothing. A name that goes out
 // of date makes its step count as a write, which is the safe mistake.
-var harmless = []string{
-	"source.discardReceipt", "source.keepWatermark", "source.keepWatermarkOfPairs", "source.keyReceipt", "source.ackFn",
-	"source.decodeFn",
-}
+var harmless = []string{"source.discardProbe", "source.decodeFn"}
 
 // mayWrite is true of nearly any code, since a graph does not show what it does.
 func mayWrite(step *graph.MultiEdge) bool {

@@ -46,11 +46,6 @@ const (
 	dueGrain mtime.Time = 250
 )
 
-// Windowed returns the timing of one grouping in fixed or sliding windows.
-func Windowed(period, size time.Duration) Timing {
-	return Timing{{{Kind: WindowHop, Period: mtime.FromDuration(period), Size: mtime.FromDuration(size)}, {Kind: GroupHop}}}
-}
-
 func windowHop(fn *window.Fn) Hop {
 	switch fn.Kind {
 	case window.FixedWindows:
@@ -120,8 +115,8 @@ func (t Timing) Follow(at, watermark mtime.Time) (due mtime.Time, taken bool) {
 // BeforeClock returns the routes that lead to a step with timers of processing
 // time, each up to that step. It is nil if there is none.
 //
-// Such a step keeps an element from when it gets it, which can be long after its
-// receipt. So an ack first waits for these routes, and only then for [Timing.Follow].
+// Such a step keeps an element from when it gets it, which can be long after it was
+// read. So an ack first waits for these routes, and only then for [Timing.Follow].
 func (t Timing) BeforeClock() (before Timing) {
 	for _, route := range t {
 		if i := slices.IndexFunc(route, func(hop Hop) bool { return hop.ByClock }); i >= 0 {

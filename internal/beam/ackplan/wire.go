@@ -7,6 +7,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 func init() {
@@ -21,20 +22,21 @@ func init() {
 	register.Function7x0(watchGroups5)
 }
 
-// wire adds the steps that Prism needs. It adds none on Flink, so that a job there
-// can resume from its checkpoints.
-func (g *Graph) wire(reads []*read, settings Settings) {
+func (g inMemory) wire(reads []*read) {
+	if g.AcceptEarlyAcks {
+		return
+	}
 	s := g.pipeline.Root().Scope("beampubsub.Acks")
 	// The steps are found before any is rewired.
 	awaited, guards, groupings := map[*read][]*graph.MultiEdge{}, map[*graph.MultiEdge]*timeGuard{}, stepSet{}
 	for _, r := range reads {
-		if r.plan.Rule != WatermarkRule {
+		if r.plan.Rule != acks.WatermarkRule {
 			continue
 		}
 		awaited[r] = g.awaited(r)
 		for step := range r.reached {
-			if hop, matters := g.hopOf(step, settings); matters && hop.Kind == RestampHop && !r.plan.Timeless && guards[step] == nil {
-				guards[step] = g.newTimeGuard(step, r, settings)
+			if hop, matters := hopOf(step, g.hopOf); matters && hop.Kind == RestampHop && !r.plan.Timeless && guards[step] == nil {
+				guards[step] = g.newTimeGuard(step, r)
 			}
 			groupings[step] = groupsInWindows(step)
 		}
@@ -50,9 +52,7 @@ func (g *Graph) wire(reads []*read, settings Settings) {
 		}
 	}
 	for _, r := range reads {
-		if settings.Runner.CommitsToMemory {
-			g.addMetronome(s, r)
-		}
+		g.addMetronome(s, r)
 	}
 	watchers := map[*graph.MultiEdge]beam.PCollection{}
 	for _, r := range reads {
@@ -63,7 +63,7 @@ func (g *Graph) wire(reads []*read, settings Settings) {
 			}
 			written = append(written, watchers[step])
 		}
-		if r.plan.Rule == WatermarkRule {
+		if r.plan.Rule == acks.WatermarkRule {
 			r.source.AckBehind(s, graphedit.Collection(r.step.Output[1].To), written)
 		}
 	}

@@ -37,7 +37,6 @@ const (
 	nack
 	extend
 	expire
-	forget
 )
 
 type call struct {

@@ -99,25 +99,15 @@ func TestCopiesThatArriveTogetherAfterASilenceAreReadOnce(t *testing.T) {
 }
 
 func TestAMessageThatIsLetGoIsReadAgain(t *testing.T) {
-	for name, letGo := range map[string]func(*rig, []*Lease){
-		"at its longest lease": func(*rig, []*Lease) {},
-		"to another process":   func(r *rig, held []*Lease) { r.Forget(held...) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			withRig(t, Config{MaxLease: 2 * time.Minute}, nil, func(r *rig) {
-				r.publish(3)
-				held, _ := r.holdFor(time.Second, nil)
-				exported := r.IDsOf(held...)
-				r.broker.ExpireLeases("")
-				_, early := r.holdFor(time.Minute, nil)
-				r.AckIDs(exported) // They are stale.
-				letGo(r, held)
-				r.want(early == 0 && r.stats().Acked == 0, "the copies neither read nor acked")
-				r.want(r.readFor(3*time.Minute) == 3 && r.stats().Acked == 3, "them read once they are let go")
-				r.wantNothingLeft()
-			})
-		})
-	}
+	withRig(t, Config{MaxLease: 2 * time.Minute}, nil, func(r *rig) {
+		r.publish(3)
+		r.holdFor(time.Second, nil)
+		r.broker.ExpireLeases("")
+		_, early := r.holdFor(time.Minute, nil)
+		r.want(early == 0 && r.stats().Acked == 0, "the copies neither read nor acked")
+		r.want(r.readFor(3*time.Minute) == 3 && r.stats().Acked == 3, "them read once they are let go")
+		r.wantNothingLeft()
+	})
 }
 
 func TestARepeatedRunOfAKeyIsReadWhole(t *testing.T) {

@@ -58,28 +58,6 @@ func (s *Subscriber) Ack(leases ...*Lease) { s.end(ack, leases) }
 // Nack hands leases back to the service in the same way, and goes on pulling.
 func (s *Subscriber) Nack(leases ...*Lease) { s.end(nack, leases) }
 
-// Forget stops keeping leases that another process has been given to ack.
-func (s *Subscriber) Forget(leases ...*Lease) { s.end(forget, leases) }
-
-// AckIDs acknowledges messages that another subscriber received.
-func (s *Subscriber) AckIDs(ackIDs []string) {
-	s.calls.send(call{verb: ack, ackIDs: ackIDs})
-}
-
-// IDsOf returns the ack IDs of the leases that are live. A copy that comes later
-// is not among them: after Forget it is left to expire, and is then read again.
-func (s *Subscriber) IDsOf(leases ...*Lease) []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var ackIDs []string
-	for _, l := range leases {
-		if _, leased := s.leases[l]; leased {
-			ackIDs = s.appendAckIDs(ackIDs, l)
-		}
-	}
-	return ackIDs
-}
-
 func (s *Subscriber) end(v verb, leases []*Lease) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -120,8 +98,6 @@ func (s *Subscriber) settle(v verb, leases ...*Lease) {
 	case expire:
 		s.metrics.Expired.Add(float64(len(c.ackIDs)))
 		s.spans.LetGo(tracing.Expired, c.ackIDs...)
-	case forget:
-		s.spans.LetGo(tracing.HandedOver, c.ackIDs...)
 	case ack, nack:
 		s.calls.send(c)
 	}

@@ -21,8 +21,7 @@ import (
 )
 
 func (j *job) countIn(windows *window.Fn, options ...source.Option) {
-	messages, receipts := j.readWithReceipts(options...)
-	source.AckAfter(j.scope, receipts, windows, j.recordWindows(beam.WindowInto(j.scope, windows, messages)))
+	j.countInto(windows, j.read(options...))
 }
 
 func stamped(at time.Time) connector.Message {
@@ -52,8 +51,7 @@ func TestAcksWaitForTheWriteOfTheLastWindow(t *testing.T) {
 			if c.windows != nil {
 				j.countIn(c.windows)
 			} else {
-				messages, receipts := j.readWithReceipts()
-				source.AckAfter(j.scope, receipts, nil, j.record(beam.Reshuffle(j.scope, messages)))
+				j.record(beam.Reshuffle(j.scope, j.read()))
 			}
 			j.Publish("orders", numbered(1)...)
 			j.start()
@@ -86,7 +84,7 @@ func TestAWindowHoldsFarMoreThanTheFlowControlLimit(t *testing.T) {
 	j := newJob(t)
 	j.Publish("orders", numbered(2000)...)
 	j.countIn(window.NewFixedWindows(30*time.Minute), source.FlowControl(50, 0), source.WatermarkDelay(time.Minute))
-	stop := j.start()
+	stop := j.start(pipelines.AtStop(pipelines.FireWindows))
 	j.Eventually("all are delivered", func() bool {
 		return metrics.Value(j.metrics.HeldMessages) == 2000 && metrics.Value(j.metrics.HeldBytes) == 0
 	})
@@ -164,7 +162,7 @@ func TestAStalledWriteStopsTheReading(t *testing.T) {
 	}
 }
 
-func TestReceiptsRefuseAnOrderedSubscription(t *testing.T) {
+func TestWindowsRefuseAnOrderedSubscription(t *testing.T) {
 	j := newJob(t, pubsubtest.Ordered())
 	j.Publish("orders", connector.Message{Data: []byte("x"), OrderingKey: "k"})
 	j.countIn(window.NewFixedWindows(time.Second))
