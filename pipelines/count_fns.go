@@ -27,7 +27,7 @@ func init() {
 	}, register.Function3x0)
 	register.Emitter2[string, int64]()
 	register.Combiner1[int64](&countSumFn{})
-	register.DoFn5x1[context.Context, beam.Window, string, int64, func(CountRow), error](&countRowFn{})
+	register.DoFn5x0[context.Context, beam.Window, string, int64, func(CountRow)](&countRowFn{})
 	register.Emitter1[CountRow]()
 }
 
@@ -48,10 +48,8 @@ type countKeyFn struct {
 // KeepsOwnWindows implements ackplan.WindowKeeper.
 func (*countKeyFn) KeepsOwnWindows() {}
 
-func (fn *countKeyFn) StartBundle(ctx context.Context, _ func(string, int64)) (err error) {
-	fn.announced = mtime.MaxTimestamp
-	fn.tally, err = tallyOf(ctx)
-	return worker.Fail(err)
+func (fn *countKeyFn) StartBundle(ctx context.Context, _ func(string, int64)) {
+	fn.announced, fn.tally = mtime.MaxTimestamp, tallyOf(ctx)
 }
 
 func (fn *countKeyFn) ProcessElement(at beam.EventTime, m connector.Message, emit func(string, int64)) {
@@ -78,12 +76,8 @@ func (*countSumFn) MergeAccumulators(a, b int64) int64 { return a + b }
 
 type countRowFn struct{ WithID bool }
 
-func (fn *countRowFn) ProcessElement(ctx context.Context, w beam.Window, key string, count int64, emit func(CountRow)) error {
-	bounds := w.(window.IntervalWindow)
-	tally, err := tallyOf(ctx)
-	if err != nil {
-		return worker.Fail(err)
-	}
+func (fn *countRowFn) ProcessElement(ctx context.Context, w beam.Window, key string, count int64, emit func(CountRow)) {
+	bounds, tally := w.(window.IntervalWindow), tallyOf(ctx)
 	if tally == nil {
 		row := rowOf(bounds, key, count)
 		if fn.WithID {
@@ -92,12 +86,11 @@ func (fn *countRowFn) ProcessElement(ctx context.Context, w beam.Window, key str
 			row.ID = hex.EncodeToString(id[:16])
 		}
 		emit(row)
-		return nil
+		return
 	}
 	for key, count := range tally.take(bounds.Start) {
 		emit(rowOf(bounds, key, *count))
 	}
-	return nil
 }
 
 func rowOf(w window.IntervalWindow, key string, count int64) CountRow {
@@ -120,11 +113,11 @@ type tally struct {
 	windows map[mtime.Time]map[string]*int64 // by their start
 }
 
-func tallyOf(ctx context.Context) (*tally, error) {
-	if b := worker.BundleOf(ctx); b == nil || !b.Runner.CommitsToMemory {
-		return nil, nil
+func tallyOf(ctx context.Context) *tally {
+	if b := worker.BundleOf(ctx); b != nil && b.Runner.CommitsToMemory {
+		return worker.SharedBy(b, "", func() *tally { return &tally{windows: map[mtime.Time]map[string]*int64{}} })
 	}
-	return worker.Shared(ctx, "pipelines.Count", func() *tally { return &tally{windows: map[mtime.Time]map[string]*int64{}} })
+	return nil
 }
 
 func (t *tally) add(start mtime.Time, key string) {

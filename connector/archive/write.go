@@ -22,6 +22,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 	"github.com/beampubsub/beampubsub/residue"
 )
 
@@ -74,8 +75,8 @@ func newWriteFn(dir string, col beam.PCollection, options []Option) (*writeFn, e
 	return fn, err
 }
 
-// writeFn hands each element to its worker's one writer, and ties the acks of
-// each bundle to the file that has the bundle's last element.
+// writeFn hands each element to its worker's one writer, and holds the messages of
+// each bundle for the file that has the bundle's last element.
 type writeFn struct {
 	Key      string
 	Files    rolling.Config
@@ -84,7 +85,7 @@ type writeFn struct {
 	encode func(beam.T) (connector.Message, error)
 
 	// Of the current bundle.
-	bundle  *worker.Bundle
+	holds   *acks.Bundle
 	writer  *rolling.Writer
 	message connector.Message // A field, so that each element costs no allocation.
 }
@@ -93,10 +94,12 @@ func (fn *writeFn) Setup() { fn.encode = fn.Encoding.encoder() }
 
 // StartBundle opens the writer, so that a wrong folder shows before a message is read.
 func (fn *writeFn) StartBundle(ctx context.Context, _ func([]byte)) (err error) {
-	fn.bundle = worker.BundleOf(ctx)
 	fn.writer, err = worker.Open(ctx, fn.Key, residue.ArchiveWriter, fn.Files.Dir, func() (*rolling.Writer, error) {
 		return rolling.Open(ctx, fn.Files)
 	})
+	if err == nil {
+		fn.holds = acks.Of(worker.BundleOf(ctx))
+	}
 	return worker.Fail(err)
 }
 
@@ -104,24 +107,22 @@ func (fn *writeFn) ProcessElement(_ context.Context, element beam.T, _ func([]by
 	if fn.message, err = fn.encode(element); err != nil {
 		return worker.Fail(errs.Permanent(fmt.Errorf("cannot encode an element of type %T for %s: %w", element, fn.Files.Dir, err)))
 	}
-	return worker.Fail(fn.writer.Append(&fn.message, fn.bundle.Ordered))
+	return worker.Fail(fn.writer.Append(&fn.message, fn.holds.Ordered))
 }
 
 var noteOrdered sync.Once
 
-func (fn *writeFn) FinishBundle(context.Context, func([]byte)) error {
-	b := fn.bundle
+func (fn *writeFn) FinishBundle(ctx context.Context, _ func([]byte)) error {
+	b := fn.holds
 	fn.message = connector.Message{}
-	if b.DeferFor == 0 {
+	if b.Patience == 0 {
 		return worker.Fail(fn.writer.Finish())
 	}
-	if b.Ordered && b.DeferFor < fn.Files.FileDuration {
+	if b.Ordered && b.Patience < fn.Files.FileDuration {
 		noteOrdered.Do(func() {
 			logs.Info("the subscription is ordered, and delivers a key's next messages only after an ack, so files are finished early",
-				"subscription", b.Subscription, "after", b.DeferFor)
+				"subscription", worker.BundleOf(ctx).Subscription, "after", b.Patience)
 		})
 	}
-	// Even a bundle that wrote nothing waits: the source may have dropped from it
-	// a redelivery, whose ack is also that of a copy in the open file.
-	return worker.Fail(fn.writer.Notify(b.DeferFor, b.Defer()))
+	return worker.Fail(fn.writer.Notify(b.Patience, b.Hold(acks.File).End))
 }

@@ -64,11 +64,11 @@ func (l Lookup[T]) Get(ctx context.Context) (table T, err error) {
 	if l.spec.Load.Key == "" {
 		return table, errs.Permanent(errors.New("a process.Lookup is the zero value: make it with process.NewLookup, and export the field that holds it"))
 	}
-	// Shared costs far less for each call than Open.
-	opened, err := worker.Shared(ctx, l.spec.Load.Key, func() *atomic.Pointer[loader[T]] { return new(atomic.Pointer[loader[T]]) })
+	b, err := worker.Current(ctx)
 	if err != nil {
 		return table, err
 	}
+	opened := worker.Shared[atomic.Pointer[loader[T]]](b, l.spec.Load.Key) // It costs far less for each call than Open.
 	ld := opened.Load()
 	if ld == nil {
 		ld, err = worker.Open(ctx, l.spec.Load.Key, residue.Lookup, l.spec.Load.Label, func() (*loader[T], error) { return startLoader[T](ctx, l.spec) })

@@ -17,6 +17,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/message/calls"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 // An outcome comes long after its element, so these outputs are package emitter's.
@@ -36,14 +37,14 @@ const (
 	// turn's calls, so as to ack them in that turn.
 	starvedWait = 200 * time.Millisecond
 
-	// The source's flow control bounds the messages that it carries. These bound the others.
+	// The source's flow control bounds the messages that calls hold. These bound the others.
 	maxAwaited, maxAwaitedBytes = 20_000, 64 << 20
 )
 
 // mapFn hands each message to its worker's pool, and emits the outcomes.
 //
-// Fused with the source, it leaves a call that is not finished to a later bundle
-// (see [worker.Carry]). Otherwise a bundle ends only when all its calls have.
+// Fused with the source, it holds the message of a call that is not finished, and
+// leaves it to a later bundle. Otherwise a bundle ends only when all its calls have.
 type mapFn struct {
 	Key    string
 	Callee callee
@@ -54,10 +55,10 @@ type mapFn struct {
 
 	// Of the current bundle.
 	pool     *pool
-	carry    *worker.Carry
+	holds    *acks.Bundle
 	values   valuesOutput
 	failures failuresOutput
-	backlogs map[worker.Reader]*backlog
+	backlogs map[string]*backlog
 	got, put int // how many elements have come in, and values gone out
 }
 
@@ -66,11 +67,11 @@ func (fn *mapFn) StartBundle(ctx context.Context, values valuesOutput, failures 
 	if err != nil {
 		return worker.Fail(err)
 	}
-	backlogs := map[worker.Reader]*backlog{}
+	backlogs := map[string]*backlog{}
 	fn.pool, fn.values, fn.failures, fn.backlogs, fn.got, fn.put = p, values, failures, backlogs, 0, 0
 	bundle := worker.BundleOf(ctx)
-	fn.carry = bundle.Carry()
-	fn.carry.Join(func(end worker.TurnEnd) error { return fn.settle(ctx, end) })
+	fn.holds = acks.Of(bundle)
+	fn.holds.OnTurnEnd(func(end acks.TurnEnd) error { return fn.settle(ctx, end) })
 	bundle.OnEnd(func(succeeded bool) {
 		if !succeeded {
 			for reader, b := range backlogs {
@@ -87,13 +88,11 @@ func (fn *mapFn) ProcessElement(ctx context.Context, m connector.Message, values
 		fn.windows = slices.Clone(fn.probe.Current.Windows)
 	}
 	b := fn.backlog()
-	c := &calls.Call[ticket]{Message: m, Tag: ticket{place: fn.probe.Current, turn: b.turn}}
+	c := &calls.Call[element]{Message: m, Tag: element{place: fn.probe.Current, turn: b.turn}}
 	c.Tag.place.Windows = fn.windows
 	fn.got++
 	b.ofThisTurn++
-	if origin := fn.carry.Emitting; origin.Covers(&m, fn.got) {
-		c.Tag.unfinished = origin.Unfinished
-		*origin.Unfinished++
+	if c.Tag.hold = fn.holds.HoldForCall(&m, fn.got); c.Tag.hold != nil {
 		b.Add(c)
 		_, err := fn.emitFinished(b)
 		return err
@@ -124,7 +123,7 @@ func (fn *mapFn) FinishBundle(ctx context.Context, _ valuesOutput, _ failuresOut
 }
 
 func (fn *mapFn) backlog() *backlog {
-	reader := fn.carry.Reader
+	reader := fn.holds.Reader
 	b := fn.backlogs[reader]
 	if b == nil {
 		b = fn.pool.backlogOf(reader)
@@ -134,13 +133,13 @@ func (fn *mapFn) backlog() *backlog {
 }
 
 // settle is called at the end of each of the source's turns.
-func (fn *mapFn) settle(ctx context.Context, end worker.TurnEnd) error {
+func (fn *mapFn) settle(ctx context.Context, end acks.TurnEnd) error {
 	b := fn.backlog()
 	defer func() { b.turn, b.ofThisTurn = b.turn+1, 0 }()
 	switch end {
-	case worker.Starved:
+	case acks.Starved:
 		return fn.await(ctx, b, time.After(starvedWait), func(calls.Load) bool { return b.ofThisTurn == 0 })
-	case worker.Stopping:
+	case acks.Stopping:
 		halted := false
 		return fn.await(ctx, b, nil, func(left calls.Load) bool {
 			if halted {
@@ -183,13 +182,13 @@ func (fn *mapFn) await(ctx context.Context, b *backlog, timeout <-chan time.Time
 func (fn *mapFn) emitFinished(b *backlog) (calls.Load, error) {
 	finished, left := b.Take()
 	// The source may be in the middle of emitting another message.
-	interrupted := fn.carry.Emitting
+	interrupted := fn.holds.Emitting
 	for _, c := range finished {
 		if err := fn.emit(c); err != nil {
 			return left, err
 		}
-		if c.Tag.unfinished != nil {
-			*c.Tag.unfinished--
+		if c.Tag.hold != nil {
+			fn.holds.FinishCall(c.Tag.hold)
 		} else {
 			b.awaited--
 		}
@@ -197,17 +196,17 @@ func (fn *mapFn) emitFinished(b *backlog) (calls.Load, error) {
 			b.ofThisTurn--
 		}
 	}
-	fn.carry.Emitting = interrupted
+	fn.holds.Emitting = interrupted
 	return left, nil
 }
 
 // emit passes on an error of the transforms that follow as it is.
-func (fn *mapFn) emit(c *calls.Call[ticket]) error {
+func (fn *mapFn) emit(c *calls.Call[element]) error {
 	if errors.Is(c.Err, ErrSkip) {
 		return nil
 	}
-	origin := &fn.carry.Emitting
-	*origin = worker.Origin{ID: c.Message.ID, Data: c.Message.Data, Unfinished: c.Tag.unfinished}
+	fn.holds.EmitCall(&c.Message, c.Tag.hold)
+	origin := &fn.holds.Emitting
 	out := emitter.Placed{At: &c.Tag.place, Element: c.Value}
 	if c.Err == nil {
 		fn.put++

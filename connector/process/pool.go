@@ -12,22 +12,22 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/emitter"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/message/calls"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
 )
 
-// ticket is what a call keeps of its element.
-type ticket struct {
+// element is what a call keeps of its element.
+type element struct {
 	place emitter.Place
-	// unfinished is the source's count for the message, or nil if the call must
-	// finish within its bundle.
-	unfinished *int32
-	turn       int
+	// hold is on its message, or nil if the call must finish within its bundle.
+	hold *acks.Hold
+	turn int
 }
 
 // backlog is the calls of one reader, or of one bundle that has no source.
 type backlog struct {
-	*calls.Group[ticket]
+	*calls.Group[element]
 	// awaited counts the calls that must finish within this bundle.
 	awaited int
 	// turn counts the reader's turns, and ofThisTurn the latest one's unfinished calls.
@@ -36,7 +36,7 @@ type backlog struct {
 
 // pool is what one Map keeps on a worker, from its first bundle to its end.
 type pool struct {
-	*calls.Pool[ticket]
+	*calls.Pool[element]
 	closer io.Closer // the user's, or nil
 
 	// cancelled ends when a stop cancels the calls, and gaveUp once they have had time to return.
@@ -44,12 +44,12 @@ type pool struct {
 	cancel            context.CancelFunc
 
 	mu       sync.Mutex
-	byReader map[worker.Reader]*backlog
+	byReader map[string]*backlog
 }
 
 func (fn *mapFn) openPool(ctx context.Context) (*pool, error) {
 	return worker.Open(ctx, fn.Key, residue.CallPool, fn.Config.Name, func() (*pool, error) {
-		p := &pool{byReader: map[worker.Reader]*backlog{}}
+		p := &pool{byReader: map[string]*backlog{}}
 		p.cancelled, p.cancel = context.WithCancel(worker.Outlasting(ctx))
 		var giveUp context.CancelFunc
 		p.gaveUp, giveUp = context.WithCancel(context.Background())
@@ -61,7 +61,7 @@ func (fn *mapFn) openPool(ctx context.Context) (*pool, error) {
 			p.cancel()
 			return nil, err
 		}
-		p.Pool, p.closer = calls.NewPool[ticket](p.cancelled, fn.Config, traced(tracing.From(ctx), refusingNil(call))), closer
+		p.Pool, p.closer = calls.NewPool[element](p.cancelled, fn.Config, traced(tracing.From(ctx), refusingNil(call))), closer
 		return p, nil
 	})
 }
@@ -90,8 +90,8 @@ func (p *pool) followStop(b *worker.Bundle, giveUp context.CancelFunc) {
 	time.AfterFunc(b.Job().Budget()/20, giveUp)
 }
 
-func (p *pool) backlogOf(reader worker.Reader) *backlog {
-	if reader == nil {
+func (p *pool) backlogOf(reader string) *backlog {
+	if reader == "" {
 		return &backlog{Group: p.NewGroup()}
 	}
 	p.mu.Lock()
@@ -103,7 +103,7 @@ func (p *pool) backlogOf(reader worker.Reader) *backlog {
 }
 
 // abandon forgets the calls of a reader whose messages will come again.
-func (p *pool) abandon(reader worker.Reader, b *backlog) {
+func (p *pool) abandon(reader string, b *backlog) {
 	b.Halt()
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
+	"github.com/beampubsub/beampubsub/internal/deadletters"
 )
 
 func init() {
@@ -24,22 +25,23 @@ type writeCheckFn struct {
 func (fn *writeCheckFn) ProcessElement(ctx context.Context, _ []byte, _ func([]byte)) error {
 	c := &fn.Config
 	if c.Publisher.Topic != "" {
-		if err := check(ctx, c.openPublisher); err != nil {
+		p, err := c.openPublisher(ctx)
+		if err = check(ctx, p.Publisher, err); err != nil {
 			return worker.Fail(err)
 		}
 	}
 	if c.DeadLetterTopic != "" {
-		if err := check(ctx, c.openDeadLetterPublisher); err != nil {
+		p, err := deadletters.Open(ctx, c.Key, c.deadLetterSettings())
+		if err = check(ctx, p.Publisher, err); err != nil {
 			return worker.Fail(fmt.Errorf("cannot write dead letters: %w", err))
 		}
 	}
 	return worker.Fail(c.checkSchema(ctx))
 }
 
-func check(ctx context.Context, open func(context.Context) (*publisher.Publisher, error)) error {
-	p, err := open(ctx)
-	if err != nil {
-		return err
+func check(ctx context.Context, p *publisher.Publisher, opening error) error {
+	if opening != nil {
+		return opening
 	}
 	return untilDrain(ctx, p.Check)
 }

@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/beampubsub/beampubsub/connector"
@@ -12,32 +13,33 @@ import (
 	"github.com/beampubsub/beampubsub/residue"
 )
 
+// sinkPublisher is a publisher whose close also settles the writes that outlast their bundles.
+type sinkPublisher struct {
+	*publisher.Publisher
+	earlier *earlierWrites
+}
+
 // openPublisher returns the worker's one publisher for this transform.
-func (c *config) openPublisher(ctx context.Context) (*publisher.Publisher, error) {
-	return open(ctx, c.Key, residue.Publisher, c.Publisher)
-}
-
-// openDeadLetterPublisher returns a second one, so that dead letters never wait
-// for the budget that their messages hold.
-func (c *config) openDeadLetterPublisher(ctx context.Context) (*publisher.Publisher, error) {
-	settings := c.Publisher
-	settings.Topic, settings.CreateTopics, settings.MaxRefusals = c.DeadLetterTopic, false, 0
-	return open(ctx, c.Key+"/dead-letters", residue.DeadLetterPublisher, settings)
-}
-
-func open(ctx context.Context, key string, owner residue.Owner, settings publisher.Config) (*publisher.Publisher, error) {
-	return worker.Open(ctx, key, owner, settings.Resource(), func() (*publisher.Publisher, error) {
+func (c *config) openPublisher(ctx context.Context) (sinkPublisher, error) {
+	return worker.Open(ctx, c.Key, residue.Publisher, c.Publisher.Resource(), func() (sinkPublisher, error) {
+		settings := c.Publisher
 		settings.Tracer = tracing.From(ctx)
-		return publisher.Open(settings)
+		p, err := publisher.Open(settings)
+		return sinkPublisher{p, worker.Shared[earlierWrites](worker.BundleOf(ctx), c.Key)}, err
 	})
 }
 
-// beginBundle ties a bundle of p to Beam's, which never reaches FinishBundle if
-// another transform fails it.
-func beginBundle(ctx context.Context, p *publisher.Publisher, wants accumulator.Wants) *accumulator.Group {
-	b := p.Begin(wants)
-	worker.BundleOf(ctx).OnEnd(func(bool) { b.End() })
-	return b
+// Close implements [worker.Client].
+func (p sinkPublisher) Close(ctx context.Context) error {
+	err := p.Publisher.Close(ctx)
+	_, unreported := p.earlier.collect(ctx, true)
+	return cmp.Or(err, unreported)
+}
+
+func (c *config) deadLetterSettings() publisher.Config {
+	settings := c.Publisher
+	settings.Topic, settings.CreateTopics, settings.MaxRefusals = c.DeadLetterTopic, false, 0
+	return settings
 }
 
 // metricsOf returns the metrics of the topic that a failed message was meant

@@ -1,7 +1,7 @@
 // Package sink publishes a PCollection to Pub/Sub.
 //
-// [Write] batches and retries, keeps the order of each ordering key, and ends a
-// bundle only when every message in it is safe. A message that is itself at
+// [Write] batches and retries, keeps the order of each ordering key, and lets no
+// input be acked before what was made from it is published. A message that is itself at
 // fault fails the job, unless it has a place to go: [DeadLetterTopic],
 // [Result.Failed] or [DropFailures]. An outage never sends a message there.
 package sink
@@ -41,7 +41,7 @@ func Write(s beam.Scope, topic string, col beam.PCollection, options ...Option) 
 	if err != nil {
 		panic(errs.FromTransform("sink.Write", err))
 	}
-	return write(s.Scope("sink.Write"), c, col)
+	return apply(s.Scope("sink.Write"), c, col)
 }
 
 // WriteDeadLetters publishes a PCollection of [connector.Failure], such as
@@ -65,7 +65,7 @@ func WriteDeadLetters(s beam.Scope, topic string, failures beam.PCollection, opt
 		panic(fmt.Errorf("sink.WriteDeadLetters: %w", err))
 	}
 	c.DeadLetterTopic, c.Publisher.Topic, c.OnlyDeadLetters = topic, "", true
-	return write(s.Scope("sink.WriteDeadLetters"), c, failures).Done()
+	return apply(s.Scope("sink.WriteDeadLetters"), c, failures).Done()
 }
 
 func configure(topic string, col beam.PCollection, options []Option) (c config, err error) {
@@ -90,7 +90,7 @@ func configure(topic string, col beam.PCollection, options []Option) (c config, 
 	return c, c.checkTogether()
 }
 
-func write(s beam.Scope, c config, col beam.PCollection) Result {
+func apply(s beam.Scope, c config, col beam.PCollection) Result {
 	r := Result{fn: &writeFn{Config: c}}
 	r.published, r.failed, r.done = beam.ParDo3(s, r.fn, col,
 		beam.TypeDefinition{Var: beam.XType, T: messageType},
@@ -106,8 +106,8 @@ func write(s beam.Scope, c config, col beam.PCollection) Result {
 	return r
 }
 
-// Result gives the outputs of a [Write]. One that is not asked for, or that no
-// transform reads, costs nothing.
+// Result gives the outputs of a [Write]. Ask only for those that you need: with
+// one, each bundle waits for its answers.
 type Result struct {
 	fn                      *writeFn
 	published, failed, done beam.PCollection
@@ -131,4 +131,7 @@ func (r Result) Failed() beam.PCollection {
 
 // Done returns a PCollection without elements, whose watermark passes an
 // element's time only once its message is published, dead-lettered or dropped.
-func (r Result) Done() beam.PCollection { return r.done }
+func (r Result) Done() beam.PCollection {
+	r.fn.WantDone = true
+	return r.done
+}

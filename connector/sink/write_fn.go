@@ -19,6 +19,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/accumulator"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/registry"
+	"github.com/beampubsub/beampubsub/internal/deadletters"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 // An outcome comes long after its element, so these outputs can emit into an
@@ -37,17 +39,13 @@ func init() {
 	register.Emitter1[[]byte]()
 }
 
-var (
-	publishedCount    = beam.NewCounter("beampubsub", "sink_messages_published")
-	failedCount       = beam.NewCounter("beampubsub", "sink_messages_failed")
-	deadLetteredCount = beam.NewCounter("beampubsub", "sink_messages_dead_lettered")
-	droppedCount      = beam.NewCounter("beampubsub", "sink_messages_dropped")
-)
-
 // writeFn hands each element to its worker's publisher, and routes the outcomes.
+//
+// If it is fused with a read and nothing has asked for its outputs, a bundle leaves
+// a hold on its messages and does not wait for the answers. Otherwise it does.
 type writeFn struct {
-	Config                    config
-	WantPublished, WantFailed bool
+	Config                              config
+	WantPublished, WantFailed, WantDone bool
 
 	encode func(context.Context, beam.T) (connector.Message, error)
 	stamps map[string]string
@@ -55,10 +53,10 @@ type writeFn struct {
 	latest *emitter.Place
 
 	// Of the current bundle.
+	write                       *write
+	published                   publishedOutput
+	failed                      failedOutput
 	emitsPublished, emitsFailed bool
-	messages                    *accumulator.Group
-	deadLetters                 deadLetters
-	dropped                     int
 }
 
 func (fn *writeFn) Setup() (err error) {
@@ -67,62 +65,83 @@ func (fn *writeFn) Setup() (err error) {
 	return err
 }
 
+func (fn *writeFn) StartBundle(ctx context.Context, _ publishedOutput, _ failedOutput, _ func([]byte)) error {
+	fn.write = nil
+	return worker.Fail(fn.collectEarlier(ctx, false))
+}
+
 func (fn *writeFn) ProcessElement(ctx context.Context, element beam.T, published publishedOutput, failed failedOutput, _ func([]byte)) error {
-	if fn.Config.OnlyDeadLetters {
-		return worker.Fail(fn.deadLetters.add(ctx, &fn.Config, element.(connector.Failure)))
-	}
 	// A bundle without elements, of which an idle source has many, costs nothing.
-	if fn.messages == nil {
+	if fn.write == nil {
 		if err := fn.begin(ctx, published, failed); err != nil {
 			return worker.Fail(err)
 		}
 	}
+	if fn.Config.OnlyDeadLetters {
+		failure := element.(connector.Failure)
+		return worker.Fail(fn.write.letters.Add(ctx, failure, fn.Config.metricsOf(failure)))
+	}
 	if err := fn.append(ctx, element, published); err != nil {
 		return worker.Fail(explain(err))
 	}
-	return fn.route(ctx, published, failed)
+	return blame(fn.write.route(ctx, fn.emit))
 }
 
-func (fn *writeFn) FinishBundle(ctx context.Context, published publishedOutput, failed failedOutput, _ func([]byte)) error {
-	var counts accumulator.Counts
-	if fn.messages != nil {
-		if err := fn.messages.Wait(ctx); err != nil {
-			return worker.Fail(explain(err))
+func (fn *writeFn) FinishBundle(ctx context.Context, _ publishedOutput, _ failedOutput, _ func([]byte)) error {
+	bundle, w := worker.BundleOf(ctx), fn.write
+	holds := acks.Of(bundle)
+	switch fn.write = nil; {
+	case w == nil:
+	case holds.Patience > 0 && !fn.emitsPublished && !fn.emitsFailed && !fn.WantDone:
+		worker.Shared[earlierWrites](bundle, fn.Config.Key).adopt(ctx, w, holds.Hold(acks.Publish))
+	default:
+		if err := w.finish(ctx, fn.emit); err != nil {
+			return blame(err)
 		}
-		if err := fn.route(ctx, published, failed); err != nil {
-			return err
-		}
-		counts = fn.messages.Counts()
+		w.totals.count(ctx)
 	}
-	deadLettered, err := fn.deadLetters.wait(ctx)
+	return worker.Fail(fn.collectEarlier(ctx, holds.Reader != "" && holds.Patience == 0))
+}
+
+// collectEarlier counts the writes of earlier bundles that are done, and returns their failure.
+func (fn *writeFn) collectEarlier(ctx context.Context, all bool) error {
+	bundle, err := worker.Current(ctx)
 	if err != nil {
-		return worker.Fail(err)
+		return err
 	}
-	if counts.Published+counts.Poison+deadLettered > 0 {
-		publishedCount.Inc(ctx, int64(counts.Published))
-		failedCount.Inc(ctx, int64(counts.Poison))
-		deadLetteredCount.Inc(ctx, int64(deadLettered))
-		droppedCount.Inc(ctx, int64(fn.dropped))
+	done, err := worker.Shared[earlierWrites](bundle, fn.Config.Key).collect(ctx, all)
+	for _, w := range done {
+		w.totals.count(ctx)
+		bundle.OnEnd(func(bool) { w.end() }) // Only then can nothing overtake what it has failed.
 	}
-	// Beam never uses a DoFn again after a failed bundle.
-	fn.messages, fn.dropped = nil, 0
-	return nil
+	return err
 }
 
 func (fn *writeFn) begin(ctx context.Context, published publishedOutput, failed failedOutput) error {
-	c := &fn.Config
+	c, bundle := &fn.Config, worker.BundleOf(ctx)
+	w := &write{config: c, letters: deadletters.Group{Key: c.Key, Settings: c.deadLetterSettings()}}
+	// FinishBundle is never reached if another transform fails the bundle.
+	bundle.OnEnd(func(bool) {
+		if w.done == nil {
+			w.end()
+		}
+	})
+	if fn.write = w; c.OnlyDeadLetters {
+		return nil
+	}
 	p, err := c.openPublisher(ctx)
 	if err != nil {
 		return err
 	}
+	fn.published, fn.failed = published, failed
 	published(&fn.probe)
 	fn.emitsPublished = fn.WantPublished && fn.probe.IsRead
 	failed(&fn.probe)
 	fn.emitsFailed = fn.WantFailed && fn.probe.IsRead
-	fn.messages = beginBundle(ctx, p, accumulator.Wants{
+	w.messages = p.Begin(accumulator.Wants{
 		Published: fn.emitsPublished,
 		Failures:  fn.emitsFailed || c.Drop || c.DeadLetterTopic != "",
-		Stopping:  worker.BundleOf(ctx).Draining(),
+		Stopping:  bundle.Draining(),
 	})
 	return nil
 }
@@ -142,7 +161,7 @@ func (fn *writeFn) append(ctx context.Context, element beam.T, output publishedO
 		return err
 	}
 	if err != nil {
-		return fn.messages.Reject(unencodable(element, m, err), at)
+		return fn.write.messages.Reject(unencodable(element, m, err), at)
 	}
 	if c.TimestampAttribute != "" {
 		fn.stamps[c.TimestampAttribute] = strconv.FormatInt(fn.probe.Current.Time.Milliseconds(), 10)
@@ -150,7 +169,7 @@ func (fn *writeFn) append(ctx context.Context, element beam.T, output publishedO
 	if c.IDAttribute != "" {
 		fn.stamps[c.IDAttribute] = rand.Text()
 	}
-	return fn.messages.Append(ctx, &m, fn.stamps, at)
+	return fn.write.messages.Append(ctx, &m, fn.stamps, at)
 }
 
 // keep copies p, sharing what it can with the element before.
@@ -164,35 +183,35 @@ func (fn *writeFn) keep(p emitter.Place) *emitter.Place {
 	return fn.latest
 }
 
-// route sends the outcomes so far where they belong. An error of the transforms
-// that follow is theirs, and passes as it is.
-func (fn *writeFn) route(ctx context.Context, published publishedOutput, failed failedOutput) error {
-	for _, o := range fn.messages.Take() {
-		out := emitter.Placed{At: o.Tag.(*emitter.Place)}
-		if o.Reason != "" && fn.Config.DeadLetterTopic != "" {
-			if err := fn.deadLetters.add(ctx, &fn.Config, o.Failure); err != nil {
-				return worker.Fail(err)
-			}
+// laterStepError is the error of a transform that reads an output.
+type laterStepError struct{ error }
+
+// emit gives an outcome to the output that wants it, if any.
+func (fn *writeFn) emit(o accumulator.Outcome) (taken bool, err error) {
+	out := emitter.Placed{At: o.Tag.(*emitter.Place)}
+	switch {
+	case o.Reason == "":
+		if o.Message.Topic == fn.Config.Publisher.Topic {
+			o.Message.Topic = "" // It would override the topic of a sink that follows.
 		}
-		switch {
-		case o.Reason == "":
-			if o.Message.Topic == fn.Config.Publisher.Topic {
-				o.Message.Topic = "" // It would override the topic of a sink that follows.
-			}
-			out.Element = o.Message
-			published(&out)
-		case fn.emitsFailed:
-			out.Element = o.Failure
-			failed(&out)
-		case fn.Config.Drop:
-			fn.dropped++
-			fn.Config.metricsOf(o.Failure).Dropped.Inc()
-		}
-		if out.Err != nil {
-			return out.Err
-		}
+		out.Element = o.Message
+		fn.published(&out)
+	case fn.emitsFailed:
+		out.Element = o.Failure
+		fn.failed(&out)
 	}
-	return nil
+	if out.Err != nil {
+		return true, laterStepError{out.Err}
+	}
+	return out.Element != nil, nil
+}
+
+// blame marks an error as the sink's own, and passes on that of a later step as it is.
+func blame(err error) error {
+	if later, ok := err.(laterStepError); ok { //nolint:errorlint // Nothing wraps it.
+		return later.error
+	}
+	return worker.Fail(err)
 }
 
 // explain adds the fix to the error of a message that has no place to go.

@@ -11,6 +11,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 func init() {
@@ -20,7 +21,7 @@ func init() {
 	register.Emitter1[probe]()
 	register.Function1x2(keyProbe)
 	register.Iter1[probe]()
-	beam.RegisterType(reflect.TypeFor[ackDueFn]())
+	beam.RegisterType(reflect.TypeFor[probeArrivedFn]())
 }
 
 // A probe is sent down the pipeline with the time at which some acks are due.
@@ -47,24 +48,18 @@ func (fn *readFn) AckBehind(s beam.Scope, probes beam.PCollection, written []bea
 	// A probe's own window is the instant at which it is due, so the runner
 	// releases it when the slowest of the flattened watermarks has passed that.
 	due := beam.WindowInto(s, window.NewFixedWindows(time.Millisecond), beam.Flatten(s, all...))
-	beam.ParDo0(s, &ackDueFn{ReadKey: fn.Key}, beam.GroupByKey(s, beam.ParDo(s, keyProbe, due)))
+	beam.ParDo0(s, &probeArrivedFn{ReadKey: fn.Key}, beam.GroupByKey(s, beam.ParDo(s, keyProbe, due)))
 }
 
 func keepWatermark(beam.T, func(probe))                {}
 func keepWatermarkOfPairs(beam.X, beam.Y, func(probe)) {}
 func keyProbe(r probe) (string, probe)                 { return "", r }
 
-// ackDueFn carries out the watermark rule. The read is in the same process, so
-// a probe needs to say nothing but its time.
-type ackDueFn struct{ ReadKey string }
+// probeArrivedFn runs in the read's own process, so a probe needs to say nothing but its time.
+type probeArrivedFn struct{ ReadKey string }
 
-func (fn *ackDueFn) ProcessElement(ctx context.Context, due beam.Window, _ string, _ func(*probe) bool) error {
-	ledger, err := ledgerOf(ctx, fn.ReadKey)
-	if err != nil {
-		return worker.Fail(err)
+func (fn *probeArrivedFn) ProcessElement(ctx context.Context, due beam.Window, _ string, _ func(*probe) bool) {
+	if b := worker.BundleOf(ctx); !b.Doomed() {
+		worker.Shared[acks.Dues](b, fn.ReadKey).WrittenThrough(due.MaxTimestamp())
 	}
-	if bundle := worker.BundleOf(ctx); !bundle.Doomed() && ledger.writtenThrough(due.MaxTimestamp()) {
-		bundle.Progress()
-	}
-	return nil
 }

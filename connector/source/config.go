@@ -17,31 +17,15 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/internal/message/dedupe"
 	"github.com/beampubsub/beampubsub/internal/message/watermark"
+	"github.com/beampubsub/beampubsub/internal/read"
 )
 
 // config is a read's options, with their defaults. Its exported fields travel
 // to workers as JSON.
 type config struct {
-	Inputs     []input
-	Connection connector.Connection
-
-	TimestampAttribute string
-	TimestampFunc      *beam.EncodedFunc
-	StrictTimestamps   bool
-	WatermarkDelay     time.Duration
-	KeepLateTimestamps bool
-
-	IDAttribute        string
-	DuplicateHorizon   time.Duration
-	RemoveRedeliveries bool
-
-	MaxMessages, MaxBytes, Streams int
-	MaxLease, ParkAfter            time.Duration
-
-	DeadLetterTopic string
-
-	StopAfter    int
-	StopWhenIdle time.Duration
+	read.Options
+	Inputs        []input
+	TimestampFunc *beam.EncodedFunc
 
 	also    []string
 	create  *Subscription

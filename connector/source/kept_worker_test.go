@@ -35,7 +35,7 @@ func newScriptedRunner(t *testing.T, options ...Option) *scriptedRunner {
 	t.Parallel()
 	r := &scriptedRunner{t: t, sub: "sub-" + t.Name(), at: start, committed: map[string]int{}}
 	r.Kit = pubsubtest.New(t, pubsubtest.Topic("orders", r.sub))
-	r.fn = newReadFn("source.Read", r.Subscription(r.sub), append(options, Connect(r.Connection())))
+	r.fn = newReadFn(r.Subscription(r.sub), append(options, Connect(r.Connection())))
 	// This runner has no logging service. Otherwise the hooks start as in a harness.
 	hooks.RegisterHook(harness.DefaultRemoteLoggingHook, func([]string) hooks.Hook { return hooks.Hook{} })
 	hooks.SerializeHooksToOptions()

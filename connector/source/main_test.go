@@ -51,9 +51,19 @@ type sighting struct {
 
 type jobKey struct{}
 
+// freeNames are used in turn, since only so many subscriptions get metrics of their own.
+var freeNames = func() chan string {
+	names := make(chan string, metrics.MaxLabels/2)
+	for i := range cap(names) {
+		names <- fmt.Sprint("sub-", i)
+	}
+	return names
+}()
+
 func newJob(t *testing.T, options ...pubsubtest.SubscriptionOption) *job {
 	t.Parallel()
-	j := &job{t: t, sub: "sub-" + strings.ReplaceAll(t.Name(), "/", "-"), windows: map[beam.EventTime]int{}}
+	j := &job{t: t, sub: <-freeNames, windows: map[beam.EventTime]int{}}
+	t.Cleanup(func() { freeNames <- j.sub })
 	j.Kit = pubsubtest.New(t, pubsubtest.Subscription("orders", j.sub, options...))
 	j.metrics = metrics.ForSource(j.Subscription(j.sub))
 	j.pipeline, j.scope = beam.NewPipelineWithRoot()

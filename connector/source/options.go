@@ -9,7 +9,9 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/coders"
 	"github.com/beampubsub/beampubsub/internal/client/limits"
+	"github.com/beampubsub/beampubsub/internal/client/names"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+	"github.com/beampubsub/beampubsub/internal/read"
 )
 
 // An Option changes how [Read] reads.
@@ -119,7 +121,18 @@ func ParkAfter(d time.Duration) Option {
 	}}
 }
 
-const minParkAfter = 2 * emptyTurn
+const minParkAfter = 2 * read.EmptyTurn
+
+// DeadLetterTopic gives a place to a message on which a step that is fused with
+// the read fails twice, the second time alone. It is published there as the
+// record that sink.WriteDeadLetters writes, and acked, and the job runs on.
+// topic is a full name.
+//
+// Each failure restarts the job, so this is a safety net. A call that often fails
+// belongs in process.Map.
+func DeadLetterTopic(topic string) Option {
+	return Option{"DeadLetterTopic", func(cfg *config) (err error) { cfg.DeadLetterTopic, err = names.Topic("", topic); return err }}
+}
 
 // StopAfter ends the read once a reader has emitted n messages in one attempt
 // of the job.

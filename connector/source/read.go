@@ -36,11 +36,11 @@ func init() {
 // Read panics if a name or an option is wrong.
 func Read(s beam.Scope, name string, options ...Option) beam.PCollection {
 	s = s.Scope("source.Read")
-	fn := newReadFn("source.Read", name, options)
+	fn := newReadFn(name, options)
 	if messages, ok := readNatively(s, &fn.Config, options); ok {
 		return messages
 	}
-	messages, none := read(s, fn)
+	messages, none := beam.ParDo2(s, fn, beam.ParDo(s, emitReaders, beam.Impulse(s)))
 	// Prism spins a core while it runs a stage that has no consumed output, and
 	// this stage waits for messages. So it gets one, which stays empty.
 	beam.ParDo0(s, discardProbe, beam.Reshuffle(s, none))
@@ -48,10 +48,6 @@ func Read(s beam.Scope, name string, options ...Option) beam.PCollection {
 		return removeRedeliveries(s, fn, messages)
 	}
 	return messages
-}
-
-func read(s beam.Scope, fn *readFn) (messages, probes beam.PCollection) {
-	return beam.ParDo2(s, fn, beam.ParDo(s, emitReaders, beam.Impulse(s)))
 }
 
 // emitReaders emits an element for each reader, by which the runner spreads them.

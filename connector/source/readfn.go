@@ -17,7 +17,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
-	"github.com/beampubsub/beampubsub/internal/read/acks"
+	"github.com/beampubsub/beampubsub/internal/read"
 )
 
 func init() {
@@ -36,18 +36,10 @@ type readFn struct {
 	Plan ackplan.ReadPlan
 }
 
-var errUnplanned = errs.Permanent(errors.New("nothing has planned when the messages of this read are safe to ack, so it reads none: " +
-	"start the pipeline with beamx.Run, beam.Run, ptest or pipelines.Run, on the runner prism or flink, and not with a runner's Execute or --runner universal"))
-
-// byWatermark reports whether acks wait for a watermark, and not only for their bundle's commit.
-func (fn *readFn) byWatermark() bool {
-	return fn.Plan.Rule == acks.WatermarkRule
-}
-
-func newReadFn(transform, name string, options []Option) *readFn {
+func newReadFn(name string, options []Option) *readFn {
 	cfg, err := newConfig(name, options)
 	if err != nil {
-		panic(errs.FromTransform(transform, err).Error())
+		panic(errs.FromTransform("source.Read", err).Error())
 	}
 	return &readFn{Key: worker.NewKey(), Config: cfg}
 }
@@ -126,29 +118,30 @@ func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.
 	if !rt.TryClaim(next) {
 		return sdf.StopProcessing(), nil
 	}
-	r, err := openReader(ctx, fn, string(readerKey))
+	config := read.Config{Key: fn.Key, Options: fn.Config.Options, TimestampFunc: fn.Config.timestampFunc(), Plan: fn.Plan}
+	for _, in := range fn.Config.Inputs {
+		config.Inputs = append(config.Inputs, read.Input{Subscription: in.Subscription, Create: in.request(), Temporary: in.Temporary})
+	}
+	reader, err := read.Open(ctx, config, string(readerKey))
 	if err != nil {
 		return sdf.StopProcessing(), worker.Fail(err)
 	}
-	turns, err := ackplan.TurnsOf(ctx, fn.Key)
-	if err != nil {
-		return sdf.StopProcessing(), worker.Fail(err)
-	}
+	bundle := worker.BundleOf(ctx)
+	turns := ackplan.TurnsOf(bundle, fn.Key)
 	turns.Begin()
-	r.turns.Lock()
-	defer r.turns.Unlock()
-	r.moveTo(untruncated(at), untruncated(next))
-	t := newTurn(ctx, r, mtime.Time(output.millis.Load()), emit, emitProbe)
-	more, err := t.runGuarded(truncated)
+	watermark, more, err := reader.Turn(ctx, read.Request{
+		At: untruncated(at), Next: untruncated(next), Truncated: truncated, Watermark: mtime.Time(output.millis.Load()),
+		Emit: emit, Probe: func(due beam.EventTime) { emitProbe(due, probe{}) },
+	})
 	if err != nil {
 		return sdf.StopProcessing(), err
 	}
-	t.bundle.OnFinalize(func() { turns.End(more) })
+	bundle.OnFinalize(func() { turns.End(more) })
 	if !more {
 		rt.TryClaim(finished)
 		return sdf.StopProcessing(), nil
 	}
-	output.millis.Store(int64(t.watermark))
+	output.millis.Store(int64(watermark))
 	// The waiting is done inside the turn, where a message can end it.
 	return sdf.ResumeProcessingIn(0), nil
 }

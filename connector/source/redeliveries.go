@@ -19,6 +19,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/message/dedupe"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/read"
 )
 
 func init() {
@@ -43,12 +44,12 @@ func RemoveRedeliveries() Option {
 // maxBatchBytes keeps a batch far below the runner's limit on one element.
 const maxBatchBytes = 1 << 20
 
-func removeRedeliveries(s beam.Scope, read *readFn, messages beam.PCollection) beam.PCollection {
+func removeRedeliveries(s beam.Scope, fn *readFn, messages beam.PCollection) beam.PCollection {
 	s = s.Scope("RemoveRedeliveries")
 	return beam.ParDo(s, &redeliveryFn{
-		Key: read.Key, Attribute: read.Config.IDAttribute, Horizon: read.Config.DuplicateHorizon,
+		Key: fn.Key, Attribute: fn.Config.IDAttribute, Horizon: fn.Config.DuplicateHorizon,
 		Even: state.MakeBagState[[]byte]("even"), Odd: state.MakeBagState[[]byte]("odd"),
-	}, beam.ParDo(s, &shardFn{Attribute: read.Config.IDAttribute}, messages))
+	}, beam.ParDo(s, &shardFn{Attribute: fn.Config.IDAttribute}, messages))
 }
 
 // shardFn gathers a bundle's messages into a batch for each shard of the IDs.
@@ -127,7 +128,7 @@ func (fn *redeliveryFn) ProcessElement(ctx context.Context, stored state.Provide
 	for i, m := range batch.Messages {
 		if journal.Seen(dedupe.IDOf(&m, fn.Attribute)) {
 			metrics.ForSource(m.Subscription).Duplicates.Inc()
-			duplicateCount.Inc(ctx, 1)
+			read.DuplicateCount.Inc(ctx, 1)
 			continue
 		}
 		bundle.Subscription = m.Subscription
@@ -150,12 +151,8 @@ func (fn *redeliveryFn) journalOf(ctx context.Context, stored state.Provider, sh
 			"source.RemoveRedeliveries needs a named job on Flink: give --runner flink and --job_name, or pipelines.OnFlink with a JobName",
 			"--exact needs --runner flink and --job-name")))
 	}
-	restored, err := worker.Shared(ctx, fn.Key+"/journal/"+worker.BundleOf(ctx).Task()+"/"+string(shardKey), func() **dedupe.Journal {
-		return new(*dedupe.Journal)
-	})
-	if err != nil {
-		return nil, err
-	}
+	b := worker.BundleOf(ctx)
+	restored := worker.Shared[*dedupe.Journal](b, fn.Key+"/"+b.Task()+"/"+string(shardKey))
 	if *restored != nil {
 		return *restored, nil
 	}

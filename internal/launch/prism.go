@@ -29,7 +29,7 @@ func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, result *j
 	lasting := new(worker.Lasting)
 	err = lifecycle.Loop(ctx, cfg.restarts, func() lifecycle.Outcome {
 		job := worker.NewJob(cfg.shutdownTimeout)
-		job.Succeed(lasting)
+		job.Inherit(lasting)
 		running, err := server.Submit(job.Attach(context.WithoutCancel(ctx)), plan.Pipeline, jobservice.Options{})
 		if err == nil {
 			result.Add(server, running.ID())

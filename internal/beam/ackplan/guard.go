@@ -26,10 +26,13 @@ func init() {
 	beam.RegisterType(reflect.TypeFor[guardPairFn]())
 }
 
-// Reported returns where a read keeps the watermark that it last gave the runner.
-func Reported(ctx context.Context, readKey string) (*atomic.Int64, error) {
-	return worker.Shared(ctx, readKey+"/reported", func() *atomic.Int64 {
-		reported := new(atomic.Int64)
+// Reported is the watermark that a read last gave the runner, as an mtime.Time.
+type Reported struct{ atomic.Int64 }
+
+// ReportedBy returns that of a read on this worker.
+func ReportedBy(b *worker.Bundle, readKey string) *Reported {
+	return worker.SharedBy(b, readKey, func() *Reported {
+		reported := new(Reported)
 		reported.Store(int64(mtime.MinTimestamp))
 		return reported
 	})
@@ -101,24 +104,19 @@ func (guard *timeGuard) check(ctx context.Context, w beam.Window, moved mtime.Ti
 	if _, same := guard.Strict.Follow(moved, former); moved >= former || same {
 		return moved, nil
 	}
-	reported, err := Reported(ctx, guard.ReadKey)
-	if err != nil {
-		return 0, worker.Fail(err)
-	}
-	watermark := mtime.Time(reported.Load())
-	if worker.BundleOf(ctx).Subscription == "" {
+	b := worker.BundleOf(ctx)
+	watermark := mtime.Time(ReportedBy(b, guard.ReadKey).Load())
+	if b.Subscription == "" {
 		watermark = max(watermark, former) // Behind a shuffle it can move that far before this bundle ends.
 	}
 	if _, taken := guard.Timing.Follow(moved, watermark); taken {
 		return moved, nil
 	}
 	metrics.ForSource(guard.Subscription).Moved.Inc()
-	if once, err := worker.Shared(ctx, guard.ID, func() *sync.Once { return new(sync.Once) }); err == nil {
-		once.Do(func() {
-			logs.Warn("a step moved an element back into a window that may have closed, so it keeps its former time and lands in a later window; further ones are only counted: give the time to the read with source.TimestampFunc, or allow more with beam.AllowedLateness",
-				"subscription", guard.Subscription, "step", guard.Step, "by", duration(former-moved))
-		})
-	}
+	worker.Shared[sync.Once](b, guard.ID).Do(func() {
+		logs.Warn("a step moved an element back into a window that may have closed, so it keeps its former time and lands in a later window; further ones are only counted: give the time to the read with source.TimestampFunc, or allow more with beam.AllowedLateness",
+			"subscription", guard.Subscription, "step", guard.Step, "by", duration(former-moved))
+	})
 	return former, nil
 }
 

@@ -53,8 +53,8 @@ type Turns struct {
 }
 
 // TurnsOf returns the turns of a read on this worker.
-func TurnsOf(ctx context.Context, readKey string) (*Turns, error) {
-	return worker.Shared(ctx, readKey+"/turns", func() *Turns { return &Turns{changed: make(chan struct{}, 1)} })
+func TurnsOf(b *worker.Bundle, readKey string) *Turns {
+	return worker.SharedBy(b, readKey, func() *Turns { return &Turns{changed: make(chan struct{}, 1)} })
 }
 
 // Begin records the start of a turn.
@@ -153,7 +153,7 @@ func (b *beat) CurrentWatermark() time.Time {
 	return time.UnixMilli(int64(firstBeat) + b.millis.Load())
 }
 
-func (fn *metronomeFn) ProcessElement(ctx context.Context, watermark *beat, tracker *sdf.LockRTracker, reader []byte, emit func(beam.EventTime, []byte)) (sdf.ProcessContinuation, error) {
+func (fn *metronomeFn) ProcessElement(ctx context.Context, watermark *beat, tracker *sdf.LockRTracker, reader []byte, emit func(beam.EventTime, []byte)) sdf.ProcessContinuation {
 	worker.BundleOf(ctx).MarkAsSource()
 	position := tracker.GetRestriction().(offsetrange.Restriction).Start
 	tracker.TryClaim(position)
@@ -161,17 +161,14 @@ func (fn *metronomeFn) ProcessElement(ctx context.Context, watermark *beat, trac
 	if position == 0 {
 		emit(AtEndOfRead, reader)
 	}
-	turns, err := TurnsOf(ctx, fn.ReadKey)
-	if err != nil {
-		return sdf.StopProcessing(), worker.Fail(err)
-	}
+	turns := TurnsOf(worker.BundleOf(ctx), fn.ReadKey)
 	rest := time.NewTimer(beatAgainAfter)
 	defer rest.Stop()
 	for {
 		running, ended := turns.state()
 		if ended {
 			tracker.TryClaim(int64(1 << 40))
-			return sdf.StopProcessing(), nil
+			return sdf.StopProcessing()
 		}
 		if running {
 			rest.Reset(longestRest)
@@ -184,6 +181,6 @@ func (fn *metronomeFn) ProcessElement(ctx context.Context, watermark *beat, trac
 		case <-rest.C:
 		case <-ctx.Done():
 		}
-		return sdf.ResumeProcessingIn(0), nil
+		return sdf.ResumeProcessingIn(0)
 	}
 }

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"maps"
 	"slices"
 	"time"
 )
@@ -32,12 +33,12 @@ func (t *commits) tick() uint64 {
 // succeed reports whether the runner must finalize b. A bundle that is
 // selfContained gave the runner nothing to keep, so no checkpoint can make it safer.
 func (t *commits) succeed(b *Bundle, id string, harnessWaits, selfContained bool) bool {
-	b.end(true)
 	b.harnessWaits = harnessWaits
-	awaited := b.awaited()
-	if selfContained && !b.FollowsEarlier && !b.Runner.FinalizesAtOnce {
-		b.commit()
+	awaited := len(b.onOutcome)+len(b.onFinalize) > 0
+	if selfContained && !b.Runner.FinalizesAtOnce {
+		b.decide(true)
 	}
+	b.end(true)
 	// Even then it is finalized, to show that earlier bundles are covered.
 	if !harnessWaits && !awaited {
 		return false
@@ -57,7 +58,7 @@ func (t *commits) abandon(dropped func(*Bundle) bool) {
 	for id, b := range t.unfinalized {
 		if dropped(b) {
 			delete(t.unfinalized, id)
-			b.abandon()
+			b.decide(false)
 		}
 	}
 }
@@ -70,6 +71,9 @@ func (t *commits) abandon(dropped func(*Bundle) bool) {
 // committed one checkpoint later: when a bundle that began after its
 // finalization is finalized in turn. That must be a bundle of the same task,
 // since each task hears of a checkpoint in its own time.
+//
+// A drain gives up the checkpoints that are under way, so a bundle that began after
+// it is finalized by the drain's own savepoint. That follows every write of the job.
 func (t *commits) finalize(id string) (harnessWaits bool) {
 	b, ok := t.unfinalized[id]
 	if !ok {
@@ -81,13 +85,21 @@ func (t *commits) finalize(id string) (harnessWaits bool) {
 	}
 	b.onFinalize = nil
 	if b.Runner.FinalizesAtOnce {
-		b.commit()
+		b.decide(true)
 		t.abandonOvertakenBy(b)
+		return b.harnessWaits
+	}
+	if b.afterDrain {
+		for _, last := range slices.Concat(t.uncovered[b.task], slices.Collect(maps.Values(t.unfinalized)), []*Bundle{b}) {
+			if last.task == b.task {
+				last.decide(true)
+			}
+		}
 		return b.harnessWaits
 	}
 	earlier, covered := t.uncovered[b.task], 0
 	for ; covered < len(earlier) && earlier[covered].finalized < b.began; covered++ {
-		earlier[covered].commit()
+		earlier[covered].decide(true)
 	}
 	if covered > 0 {
 		// Only by the last checkpoint's bundles: this one's come in any order.

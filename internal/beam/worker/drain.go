@@ -20,6 +20,10 @@ func init() {
 // EndOfTime is a watermark that only a finished source passes.
 var EndOfTime = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 
+// BeganAfterDrain reports whether Flink was draining the job when the bundle began.
+// The drain then commits it, and all before it.
+func (b *Bundle) BeganAfterDrain() bool { return b.afterDrain }
+
 // DrainWithFlink adds a branch that closes [Bundle.Draining] on every worker
 // when Flink is told to drain the job.
 //
@@ -67,6 +71,7 @@ func (*awaitDrainFn) ProcessElement(ctx context.Context, _ *sdf.ManualWatermarkE
 	case position == 0:
 		return sdf.ResumeProcessingIn(100 * 365 * 24 * time.Hour)
 	default:
+		b.worker.flinkDrains.Store(true)
 		b.worker.drain()
 	}
 	tracker.TryClaim(int64(2))

@@ -55,7 +55,13 @@ type flinkScript struct {
 func newFlinkScript(t *testing.T) *flinkScript {
 	ctx, sent := WatchOutput(t.Context())
 	ctx, _ = onInit(ctx)
-	return &flinkScript{t: t, ctx: ctx, sent: sent, register: (*Bundle).OnCommit}
+	return &flinkScript{t: t, ctx: ctx, sent: sent, register: func(b *Bundle, f func()) {
+		b.OnOutcome(func(committed bool) {
+			if committed {
+				f()
+			}
+		})
+	}}
 }
 
 func (f *flinkScript) run(task, id string, output bool) {
@@ -143,9 +149,14 @@ func TestBundleCutShortIsReportedAsFailed(t *testing.T) {
 // watch records the bundles that are abandoned, beside those that are committed.
 func (f *flinkScript) watch() *int {
 	abandoned := new(int)
+	onCommit := f.register
 	f.register = func(b *Bundle, committed func()) {
-		b.OnCommit(committed)
-		b.OnAbandon(func() { *abandoned++ })
+		onCommit(b, committed)
+		b.OnOutcome(func(committed bool) {
+			if !committed {
+				*abandoned++
+			}
+		})
 	}
 	return abandoned
 }
@@ -185,18 +196,15 @@ func TestBundlesThatAreNeverFinalizedDoNotPileUp(t *testing.T) {
 	})
 }
 
-func TestADeferralDecidesTheCommit(t *testing.T) {
-	for _, safe := range []bool{true, false} {
-		var committed, abandoned bool
-		b := new(Bundle)
-		b.OnCommit(func() { committed = true })
-		b.OnAbandon(func() { abandoned = true })
-		settle := b.Defer()
-		if b.commit(); committed {
-			t.Fatal("it was committed before its deferral was settled")
-		}
-		if settle(safe); committed != safe || abandoned == safe {
-			t.Errorf("settled with %v: committed %v, abandoned %v", safe, committed, abandoned)
-		}
-	}
+func TestOnlyTheSavepointOfADrainCommitsTheLastBundles(t *testing.T) {
+	f := newFlinkScript(t)
+	f.run("task", "1", true)
+	f.run("task", "2", true)
+	f.run("other", "3", true)
+	f.ctx.Value(workerKey{}).(*worker).flinkDrains.Store(true)
+	f.checkpoint("1") // It completed just before the drain.
+	f.want()
+	f.run("task", "4", true)
+	f.checkpoint("4", "2")
+	f.want("1", "2", "4")
 }

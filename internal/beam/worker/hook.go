@@ -52,7 +52,7 @@ func onRequest(ctx context.Context, req *fnpb.InstructionRequest) (context.Conte
 	if req.GetProcessBundle() != nil {
 		b := &Bundle{
 			Runner: runner.Of(ctx, req.GetInstructionId()),
-			worker: w, task: req.GetProcessBundle().GetProcessBundleDescriptorId(), began: w.commits.tick(),
+			worker: w, task: req.GetProcessBundle().GetProcessBundleDescriptorId(), began: w.commits.tick(), afterDrain: w.flinkDrains.Load(),
 		}
 		w.job.activity.begin(b)
 		return context.WithValue(ctx, bundleKey{}, b), nil

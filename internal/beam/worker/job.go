@@ -29,6 +29,8 @@ type Job struct {
 	halted         atomic.Bool
 	activity       activity
 	lasting        *Lasting
+	// restartsHere says that a failure starts another attempt in this process.
+	restartsHere bool
 
 	mu        sync.Mutex
 	deadline  time.Time // of the stop, once one has begun
@@ -59,7 +61,10 @@ func jobOf(ctx context.Context) *Job {
 // Budget returns the time that a stop may take.
 func (j *Job) Budget() time.Duration { return j.budget }
 
-// Progressed reports whether any bundle called [Bundle.Progress].
+// Progress records that the job got work done, which resets its count of restarts.
+func (j *Job) Progress() { j.progressed.Store(true) }
+
+// Progressed reports whether Progress was called.
 func (j *Job) Progressed() bool { return j.progressed.Load() }
 
 // StartBudget starts the stop's budget, unless it has begun. It returns the time
@@ -132,7 +137,7 @@ func (j *Job) closeDeadline() time.Time {
 }
 
 func (j *Job) newWorker() *worker {
-	w := &worker{job: j, draining: make(chan struct{}), clients: map[string]func() (Client, error){}}
+	w := &worker{job: j, draining: make(chan struct{}), clients: map[slot]func() (Client, error){}, closers: map[slot]*shutdown.Closer{}}
 	w.drain = sync.OnceFunc(func() { close(w.draining) })
 	j.mu.Lock()
 	defer j.mu.Unlock()

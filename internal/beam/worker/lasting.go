@@ -11,10 +11,10 @@ import (
 
 // Lasting is what outlives a worker, for the next attempt of the job to find.
 type Lasting struct {
-	values sync.Map
+	values store
 
 	mu      sync.Mutex
-	clients map[string]keptClient
+	clients map[slot]keptClient
 }
 
 type keptClient struct {
@@ -23,34 +23,32 @@ type keptClient struct {
 	resource string
 }
 
-// Succeed makes j the next attempt of the jobs that had lasting. Otherwise only its own workers share one.
-func (j *Job) Succeed(lasting *Lasting) { j.lasting = lasting }
+// Inherit gives j the state that earlier attempts of this job kept in this process,
+// such as leases and suspects. Otherwise only its own workers share theirs.
+func (j *Job) Inherit(lasting *Lasting) { j.lasting, j.restartsHere = lasting, true }
 
-// Last returns the one value that the attempts of b's job have for key in this
-// process, which starts as the zero value.
-func Last[T any](b *Bundle, key string) *T {
-	value, _ := b.worker.job.lasting.values.LoadOrStore(key, new(T))
-	return value.(*T)
-}
+// RestartsHere reports whether j was given to [Job.Inherit], and so can leave clients to its next attempt.
+func (j *Job) RestartsHere() bool { return j.restartsHere }
 
-// Keep leaves a client open for the next attempt. It needs a job that has been given to [Job.Succeed].
-func (j *Job) Keep(key string, client Client, owner residue.Owner, resource string) {
+// Keep leaves a client open for the next attempt of a job that restarts here.
+func Keep[T Client](j *Job, name string, client T, owner residue.Owner, resource string) {
 	l := j.lasting
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.clients == nil {
-		l.clients = map[string]keptClient{}
+		l.clients = map[slot]keptClient{}
 	}
-	l.clients[key] = keptClient{client, owner, resource}
+	l.clients[slotOf[T](name)] = keptClient{client, owner, resource}
 }
 
-// Reclaim returns the client that an earlier attempt kept, or nil. The caller must close it.
-func (j *Job) Reclaim(key string) Client {
+// Reclaim returns the client that an earlier attempt kept, if any. The caller must close it.
+func Reclaim[T Client](j *Job, name string) (client T, kept bool) {
 	l := j.lasting
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	defer delete(l.clients, key)
-	return l.clients[key].Client
+	defer delete(l.clients, slotOf[T](name))
+	client, kept = l.clients[slotOf[T](name)].Client.(T)
+	return client, kept
 }
 
 // Close closes what no attempt has reclaimed, within the subscribers' share of a

@@ -7,14 +7,15 @@ import (
 	"github.com/beampubsub/beampubsub/shutdown"
 )
 
-// Retire closes the clients that [Open] made for keys, within one stop's budget,
+// Retire closes the clients that [Open] made for names, within one stop's budget,
 // and forgets them, so that the next Open makes new ones. It is for a runner that
 // keeps its worker after a failure, or ends it without warning.
-func Retire(ctx context.Context, keys ...string) {
+func Retire[T Client](ctx context.Context, names ...string) {
 	w := BundleOf(ctx).worker
 	var retired []*shutdown.Closer
 	w.mu.Lock()
-	for _, key := range keys {
+	for _, name := range names {
+		key := slotOf[T](name)
 		if closer, ok := w.closers[key]; ok && !w.closing {
 			retired = append(retired, closer)
 			delete(w.closers, key)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
@@ -30,14 +31,16 @@ type worker struct {
 
 	draining chan struct{}
 	drain    func()
+	// flinkDrains says that the drain is Flink's, and so ends with a savepoint.
+	flinkDrains atomic.Bool
 
-	shared    sync.Map
+	shared    store
 	closeOnce sync.Once
 
 	mu          sync.Mutex
 	closing     bool
-	clients     map[string]func() (Client, error)
-	closers     map[string]*shutdown.Closer // By the key of their client.
+	clients     map[slot]func() (Client, error)
+	closers     map[slot]*shutdown.Closer // By the key of their client.
 	publishers  []*shutdown.Closer
 	subscribers []*shutdown.Closer
 }
@@ -51,19 +54,19 @@ var (
 // pipeline is built, so that every copy of a DoFn shares it.
 func NewKey() string { return rand.Text() }
 
-// Open returns the one client that the worker has for key, and calls open to
+// Open returns the one client of type T that the worker has for name, and calls open to
 // make it the first time. When the worker ends the client is closed within the
 // stop's budget, and what that leaves is counted as owner's.
 //
 // ctx must be that of a bundle, into whose Beam metrics the residue is mirrored.
-func Open[T Client](ctx context.Context, key string, owner residue.Owner, resource string, open func() (T, error)) (T, error) {
+func Open[T Client](ctx context.Context, name string, owner residue.Owner, resource string, open func() (T, error)) (T, error) {
 	var none T
-	b := BundleOf(ctx)
-	if b == nil {
-		return none, errNoHarness
+	b, err := Current(ctx)
+	if err != nil {
+		return none, err
 	}
 	mirrorResidue(ctx)
-	w := b.worker
+	w, key := b.worker, slotOf[T](name)
 	w.mu.Lock()
 	get, ok := w.clients[key]
 	if !ok {
@@ -91,7 +94,7 @@ func Open[T Client](ctx context.Context, key string, owner residue.Owner, resour
 	return client.(T), nil
 }
 
-func (w *worker) adopt(key string, client Client, owner residue.Owner, resource string) error {
+func (w *worker) adopt(key slot, client Client, owner residue.Owner, resource string) error {
 	closer := NewCloser(client, owner, resource)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -103,9 +106,6 @@ func (w *worker) adopt(key string, client Client, owner residue.Owner, resource 
 		w.subscribers = append(w.subscribers, closer)
 	default:
 		w.publishers = append(w.publishers, closer)
-	}
-	if w.closers == nil {
-		w.closers = map[string]*shutdown.Closer{}
 	}
 	w.closers[key] = closer
 	return nil

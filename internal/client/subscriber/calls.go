@@ -49,6 +49,8 @@ type call struct {
 	// wire and received describe the messages, where they were ours.
 	wire     int
 	received time.Time
+	// answered, if set, is called once every ID has its answer or is given up.
+	answered func()
 }
 
 // caller makes a subscriber's unary calls, each on a goroutine of its own.
@@ -85,6 +87,17 @@ func newCaller(s *Subscriber) *caller {
 
 // send does not block, and may be called with the subscriber's lock held.
 func (c *caller) send(all call) {
+	var parts sync.WaitGroup
+	if all.answered != nil {
+		c.begin(load{messages: 1}, false) // So that Close waits for what it sends in turn.
+		defer func() {
+			go func() {
+				defer c.finish(load{messages: 1})
+				parts.Wait()
+				all.answered()
+			}()
+		}()
+	}
 	for len(all.ackIDs) > 0 {
 		n, size := 0, 0
 		for n < min(len(all.ackIDs), maxIDsPerCall) && (n == 0 || size+len(all.ackIDs[n]) <= maxIDBytesPerCall) {
@@ -95,24 +108,19 @@ func (c *caller) send(all call) {
 		part.ackIDs, part.wire = all.ackIDs[:n:n], all.wire*n/len(all.ackIDs)
 		all.ackIDs, all.wire = all.ackIDs[n:], all.wire-part.wire
 		c.uplink.idBytes.Add(int64(size))
-		complete := func() {
-			defer c.uplink.idBytes.Add(-int64(size))
-			c.complete(part)
-		}
 		if part.verb == extend {
-			go complete()
+			go c.complete(part, size, func() {})
 			continue
 		}
 		weight := load{messages: n, wire: part.wire}
 		previous, done := c.begin(weight, part.inOrder)
-		go func() {
+		parts.Go(func() {
 			defer c.finish(weight)
-			defer close(done)
 			if previous != nil {
 				<-previous
 			}
-			complete()
-		}()
+			c.complete(part, size, sync.OnceFunc(func() { close(done) }))
+		})
 	}
 }
 
@@ -154,8 +162,11 @@ func (c *caller) pending() (load, <-chan struct{}) {
 	return c.settling, c.settled
 }
 
-// complete makes one call, and repeats it for the IDs that may yet succeed.
-func (c *caller) complete(req call) {
+// complete makes one call, and repeats it for the IDs that may yet succeed. It
+// calls letNext when the next call in order may go.
+func (c *caller) complete(req call, idBytes int, letNext func()) {
+	defer c.uplink.idBytes.Add(-int64(idBytes))
+	defer letNext()
 	patience := ackPatience
 	if req.verb == extend {
 		patience = req.extension + c.uplink.queue() // By then the next extension has been sent.
@@ -175,6 +186,9 @@ func (c *caller) complete(req call) {
 		}
 		if req.ackIDs = again; len(again) == 0 {
 			return
+		}
+		if len(perIDResults(err)) > 0 {
+			letNext() // This service refuses an ack that overtakes, and other keys must not wait.
 		}
 		if !retrying {
 			defer c.retry(req.verb, err)()

@@ -31,7 +31,7 @@ func (s *Subscriber) StartOver(leases ...*Lease) {
 		s.endPull()
 		return
 	}
-	s.settle(nack, leases...)
+	s.letGo(nack, leases...)
 }
 
 // Close stops, nacks every lease that is left, and waits for all acks and nacks
@@ -70,7 +70,7 @@ func (s *Subscriber) Release() {
 func (s *Subscriber) settleAll(v verb) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.settle(v, slices.Collect(maps.Keys(s.leases))...)
+	s.letGo(v, slices.Collect(maps.Keys(s.leases))...)
 }
 
 // awaitEnd gives the streams half of the time that is left, so that a stream

@@ -16,7 +16,7 @@ import (
 //
 // Most messages must not pay for a map, so the search is narrowed twice:
 //
-//   - Only watched leases can have copies: those that are held or have needed an
+//   - Only watched leases can have copies: those that are set aside or have needed an
 //     extension, and all of them after a lapse in which any may have run out.
 //   - Watched leases are indexed only once a message comes that was published no
 //     later than one of theirs, since no other can be a copy.
@@ -60,6 +60,7 @@ type laterCopy struct {
 	ackID  string
 	stream *stream
 	load   load
+	acked  bool
 }
 
 // copies is guarded by the subscriber's lock.
@@ -95,7 +96,7 @@ func (c *copies) remember(l *Lease) {
 // read from the connection. The time that was lost is not idleness.
 func (s *Subscriber) noteLapse(now time.Time) {
 	s.copies.lastLapse, s.quietSince = now, now
-	for l := range s.leases {
+	for l := range s.kept {
 		s.copies.watch(l)
 	}
 }
@@ -124,7 +125,7 @@ func (s *Subscriber) isCopy(message identity, now time.Time) bool {
 	}
 	if c.indexUsed = now; c.index == nil {
 		c.index = map[uint64]int64{}
-		for l := range s.leases {
+		for l := range s.kept {
 			if l.watched {
 				c.remember(l)
 			}
@@ -150,7 +151,7 @@ func (st *stream) removeCopies(r *response, now time.Time) {
 			share := load{1, len(m.Data), len(m.Data) + len(d.ackID)}
 			r.bytes, r.wire = r.bytes-share.bytes, r.wire-share.wire
 			joined = append(joined, d.ackID)
-			s.join(d.identity, laterCopy{strings.Clone(d.ackID), st, share})
+			s.join(d.identity, laterCopy{strings.Clone(d.ackID), st, share, false})
 			continue
 		}
 		if kept < i {
@@ -176,7 +177,7 @@ func (st *stream) removeCopies(r *response, now time.Time) {
 	}
 }
 
-// join keeps a copy, which fills its stream as a held message does.
+// join keeps a copy, which fills its stream as a message that is set aside does.
 func (s *Subscriber) join(original identity, latest laterCopy) {
 	c := &s.copies
 	if c.byOriginal == nil {
@@ -191,12 +192,12 @@ func (s *Subscriber) join(original identity, latest laterCopy) {
 	}
 	c.byOriginal[original] = append(all, latest)
 	latest.stream.unsettled.add(latest.load)
-	latest.stream.held.add(latest.load)
+	latest.stream.setAside.add(latest.load)
 }
 
 func (s *Subscriber) dropCopy(c laterCopy) {
 	c.stream.unsettled.sub(c.load)
-	c.stream.held.sub(c.load)
+	c.stream.setAside.sub(c.load)
 	s.metrics.HeldMessages.Dec()
 }
 
@@ -214,7 +215,21 @@ func (s *Subscriber) appendAckIDs(ackIDs []string, l *Lease) []string {
 	return ackIDs
 }
 
-// unwatch is for a lease that has ended. Its messages are read if they come again.
+// markAcked returns the ack IDs of the leases' copies that it has not returned before.
+func (c *copies) markAcked(leases []*Lease) (ackIDs []string) {
+	for _, l := range leases {
+		for i := 0; len(c.byOriginal) > 0 && l.watched && i < len(l.deliveries); i++ {
+			all := c.byOriginal[l.deliveries[i].identity]
+			for j := range all {
+				if !all[j].acked {
+					all[j].acked, ackIDs = true, append(ackIDs, all[j].ackID)
+				}
+			}
+		}
+	}
+	return ackIDs
+}
+
 func (s *Subscriber) unwatch(l *Lease) {
 	c := &s.copies
 	if !l.watched || c.index == nil && c.byOriginal == nil {

@@ -24,8 +24,8 @@ func (r *rig) wantNothingLeft() {
 		r.t.Errorf("the gauges add up to %v, with %+v", held, r.copies)
 	}
 	for _, sl := range r.pull.slots {
-		if st := sl.stream; st.unsettled != (load{}) || st.held != (load{}) || sl.active != (load{}) {
-			r.t.Errorf("a stream counts %v unsettled, %v held and %v active", st.unsettled, st.held, sl.active)
+		if st := sl.stream; st.unsettled != (load{}) || st.setAside != (load{}) || sl.active != (load{}) {
+			r.t.Errorf("a stream counts %v unsettled, %v held and %v active", st.unsettled, st.setAside, sl.active)
 		}
 	}
 }

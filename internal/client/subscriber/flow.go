@@ -15,15 +15,16 @@ func (l *load) sub(o load) { *l = load{l.messages - o.messages, l.bytes - o.byte
 // The service limits what is unsettled on each stream, and every new stream
 // starts afresh. Three rules follow from that:
 //
-//   - A slot opens a stream only when it has nothing active, so that a
-//     reconnect never brings more than the slot will read.
-//   - A stream that is half filled with held messages is replaced, so that any
-//     number of them can be held without stalling it.
+//   - A slot's new stream asks only for the room that its active messages leave, so
+//     that a reconnect never brings more than the slot will read. One that got less
+//     than the slot's share is replaced when nothing is active.
+//   - A stream that is half filled with messages that are set aside is replaced, so
+//     that any number of those can wait without stalling it.
 //   - The service may set a lower limit than was asked for, and does not say so.
-//     A stream that goes quiet with any held messages is therefore replaced too,
-//     and only one that holds nothing can show that the subscription is empty.
+//     A stream that goes quiet with any set aside is therefore replaced too,
+//     and only one that has none can show that the subscription is empty.
 
-// release gives back the room of messages that are settled or held.
+// release gives back the room of messages that are settled or set aside.
 func (sl *slot) release(l load) {
 	sl.active.sub(l)
 	signal(sl.room)
@@ -40,30 +41,35 @@ const leastServiceLimit = 10
 // replaceFilled does not wait for a stream to go quiet where the last one did.
 func (sl *slot) replaceFilled() {
 	st := sl.stream
-	if st == nil || sl.active.messages > 0 {
+	if st == nil || !sl.hasRoomForStream() {
 		return
 	}
-	if st.held.messages > sl.stalledAt {
+	if st.setAside.messages > sl.stalledAt {
 		sl.stalledAt = 0
 	}
-	if sl.halfFilledBy(st.held) || sl.stalledAt >= leastServiceLimit && st.held.messages == sl.stalledAt {
+	cramped := st.allowance != sl.allowance && !sl.isActive()
+	if cramped || st.allowance.halfFilledBy(st.setAside) || sl.stalledAt >= leastServiceLimit && st.setAside.messages == sl.stalledAt {
 		st.retire()
 	}
 }
 
-// replaceStalled is for a stream that has gone quiet with held messages. On an
-// ordered subscription those hold back their keys on any stream, so it is kept.
+// replaceStalled is for a stream that has gone quiet with few messages but those set aside.
+// On an ordered subscription those hold back their keys on any stream, so it is kept.
 func (sl *slot) replaceStalled() {
-	if st := sl.stream; st != nil && sl.active.messages == 0 && !sl.s.properties.ordered {
-		sl.stalledAt = st.held.messages
+	if st := sl.stream; st != nil && 10*sl.active.messages <= st.setAside.messages && !sl.s.properties.ordered {
+		sl.stalledAt = st.setAside.messages
 		st.retire()
 	}
 }
 
 func (sl *slot) isActive() bool { return sl.active.messages > 0 }
 
-func (sl *slot) halfFilledBy(l load) bool {
-	return 2*l.messages >= sl.allowance.messages || 2*l.wire >= sl.allowance.bytes
+func (sl *slot) hasRoomForStream() bool {
+	return !sl.isActive() || !sl.allowance.halfFilledBy(sl.active)
+}
+
+func (l load) halfFilledBy(o load) bool {
+	return 2*o.messages >= l.messages || 2*o.wire >= l.bytes
 }
 
 // overfull is true only where the broker has ignored flow control, or sent a
@@ -117,7 +123,7 @@ func (sl *slot) awaitRoom(ready func() bool) {
 }
 
 // Starved reports whether nothing more will come, on some stream, until the
-// reader settles or holds what it has taken.
+// reader settles or sets aside what it has taken.
 func (s *Subscriber) Starved() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -125,7 +131,7 @@ func (s *Subscriber) Starved() bool {
 		return true
 	}
 	for _, sl := range s.pull.slots {
-		if st := sl.stream; st == nil || st.unsettled.messages >= sl.allowance.messages || st.unsettled.wire >= sl.allowance.bytes {
+		if st := sl.stream; st == nil || st.unsettled.messages >= st.allowance.messages || st.unsettled.wire >= st.allowance.bytes {
 			return true
 		}
 	}
@@ -143,7 +149,7 @@ func (s *Subscriber) hindered() bool {
 		if sl.stream != nil {
 			unsettled.add(sl.stream.unsettled)
 		}
-		if sl.isActive() || unsettled.messages > 0 && sl.halfFilledBy(unsettled) {
+		if sl.isActive() || unsettled.messages > 0 && sl.allowance.halfFilledBy(unsettled) {
 			return true
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 )
@@ -24,7 +23,7 @@ const (
 	receiptDelay = 500 * time.Millisecond
 )
 
-// A Lease keeps some received messages from being delivered again. It ends
+// A Lease keeps some received messages from being delivered again. It is settled
 // once: by an ack, by a nack, or by reaching its maximum age. Whatever is done
 // with it afterwards is ignored.
 //
@@ -37,7 +36,7 @@ type Lease struct {
 	stream      *stream
 	received    time.Time
 	extendAt    time.Time
-	held        bool
+	setAside    bool
 	// watched says that later copies of its messages are recognised.
 	watched bool
 }
@@ -51,38 +50,71 @@ func (s *Subscriber) Size(l *Lease) (messages, bytes int) {
 
 func (l *Lease) load() load { return load{len(l.deliveries), l.bytes, l.wire} }
 
-// Ack acknowledges leases. It does not block: the calls are made, and retried,
-// in the background, and Close waits for them.
-func (s *Subscriber) Ack(leases ...*Lease) { s.end(ack, leases) }
-
-// Nack hands leases back to the service in the same way, and goes on pulling.
-func (s *Subscriber) Nack(leases ...*Lease) { s.end(nack, leases) }
-
-func (s *Subscriber) end(v verb, leases []*Lease) {
+// Ack acknowledges leases, and does not block. They are kept until the service has
+// answered, so that a message whose ack is slow does not come again. Then, or if the
+// ack is given up, answered is called on a goroutine of its own. Close waits for that.
+func (s *Subscriber) Ack(answered func(), leases ...*Lease) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.settle(v, leases...)
-}
-
-// settle ends leases and sends the calls that say so.
-func (s *Subscriber) settle(v verb, leases ...*Lease) {
-	c := call{verb: v, inOrder: s.properties.ordered}
-	messages := 0
-	for _, l := range leases {
-		if l != nil {
-			messages += len(l.deliveries)
+	c, settled := s.remove(leases)
+	soonest := time.Now().Add(receiptDelay)
+	for _, l := range settled {
+		s.acking[l] = struct{}{}
+		if l.extendAt.Before(soonest) {
+			l.extendAt = soonest // Most acks are answered by then.
 		}
 	}
-	c.ackIDs = make([]string, 0, messages)
+	c.verb, c.answered = ack, func() { s.confirm(settled, answered) }
+	s.calls.send(c)
+}
+
+// confirm ends leases whose ack is answered, unless copies have come that need one too.
+func (s *Subscriber) confirm(leases []*Lease, answered func()) {
+	s.mu.Lock()
+	if later := s.copies.markAcked(leases); len(later) > 0 {
+		defer s.mu.Unlock()
+		s.calls.send(call{verb: ack, ackIDs: later, answered: func() { s.confirm(leases, answered) }})
+		return
+	}
+	s.end(leases)
+	s.mu.Unlock()
+	answered()
+}
+
+// Nack hands leases back to the service, and goes on pulling. It does not block.
+func (s *Subscriber) Nack(leases ...*Lease) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.letGo(nack, leases...)
+}
+
+// letGo ends leases with a nack, or lets them expire.
+func (s *Subscriber) letGo(v verb, leases ...*Lease) {
+	c, settled := s.remove(leases)
+	s.end(settled)
+	if c.verb = v; v == nack {
+		s.calls.send(c)
+		return
+	}
+	s.metrics.Expired.Add(float64(len(c.ackIDs)))
+	s.spans.LetGo(tracing.Expired, c.ackIDs...)
+}
+
+// remove takes those of the leases that are live out of the table and of flow
+// control. It returns them, with the call that tells the service.
+func (s *Subscriber) remove(leases []*Lease) (c call, settled []*Lease) {
+	messages := 0
 	for _, l := range leases {
-		if _, leased := s.leases[l]; !leased {
-			continue
+		if _, live := s.leases[l]; live {
+			delete(s.leases, l)
+			settled, messages = append(settled, l), messages+len(l.deliveries)
 		}
-		delete(s.leases, l)
-		s.metrics.HeldMessages.Sub(float64(len(l.deliveries)))
+	}
+	c = call{inOrder: s.properties.ordered, ackIDs: make([]string, 0, messages)}
+	for _, l := range settled {
 		l.stream.unsettled.sub(l.load())
-		if l.held {
-			l.stream.held.sub(l.load())
+		if l.setAside {
+			l.stream.setAside.sub(l.load())
 		} else {
 			s.deactivate(l)
 		}
@@ -90,16 +122,30 @@ func (s *Subscriber) settle(v verb, leases ...*Lease) {
 			c.received = l.received
 		}
 		c.ackIDs, c.wire = s.appendAckIDs(c.ackIDs, l), c.wire+l.wire
-		s.unwatch(l)
 		s.retained.drop(l)
+	}
+	s.copies.markAcked(settled)
+	return c, settled
+}
+
+// end forgets settled leases. Their messages are read if they come again.
+func (s *Subscriber) end(settled []*Lease) {
+	for _, l := range settled {
+		delete(s.acking, l)
+		s.metrics.HeldMessages.Sub(float64(len(l.deliveries)))
+		s.unwatch(l)
 		l.deliveries = nil
 	}
-	switch v {
-	case expire:
-		s.metrics.Expired.Add(float64(len(c.ackIDs)))
-		s.spans.LetGo(tracing.Expired, c.ackIDs...)
-	case ack, nack:
-		s.calls.send(c)
+}
+
+// kept yields the live leases, and those whose ack is not yet answered.
+func (s *Subscriber) kept(yield func(*Lease) bool) {
+	for _, table := range []map[*Lease]struct{}{s.leases, s.acking} {
+		for l := range table {
+			if !yield(l) {
+				return
+			}
+		}
 	}
 }
 
@@ -109,37 +155,36 @@ func (s *Subscriber) deactivate(l *Lease) {
 	l.stream.slot.release(l.load())
 }
 
-// Hold takes leases out of flow control, for messages that have left the
-// reader's memory but cannot be acked for a long time. It returns the leases
-// that stand for them from now on, merged where possible.
-func (s *Subscriber) Hold(leases ...*Lease) []*Lease {
+// SetAside takes a lease out of flow control, for messages that have left the
+// reader's memory but cannot be acked for a long time.
+func (s *Subscriber) SetAside(l *Lease) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var merged []*Lease
-	byStream := map[*stream]*Lease{}
-	for _, l := range leases {
-		if _, leased := s.leases[l]; !leased {
-			continue
-		}
-		if !l.held {
-			l.held = true
-			s.copies.watch(l)
-			l.stream.held.add(l.load())
-			s.deactivate(l)
-		}
-		first := byStream[l.stream]
-		if first == nil {
-			byStream[l.stream], merged = l, append(merged, l)
-			continue
-		}
-		delete(s.leases, l)
-		first.deliveries = append(first.deliveries, l.deliveries...)
-		first.bytes, first.wire = first.bytes+l.bytes, first.wire+l.wire
-		if l.extendAt.Before(first.extendAt) {
-			first.extendAt = l.extendAt
-		}
+	if _, live := s.leases[l]; live && !l.setAside {
+		l.setAside = true
+		s.copies.watch(l)
+		l.stream.setAside.add(l.load())
+		s.deactivate(l)
 	}
-	return merged
+}
+
+// Merge appends the messages of a later lease to those of l, and reports whether
+// it could. The later one must then not be used again.
+func (s *Subscriber) Merge(l, later *Lease) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, live := s.leases[l]
+	_, laterLive := s.leases[later]
+	if !live || !laterLive || l.stream != later.stream || l.watched != later.watched || l.setAside != later.setAside {
+		return false
+	}
+	delete(s.leases, later)
+	l.deliveries = append(l.deliveries, later.deliveries...)
+	l.bytes, l.wire = l.bytes+later.bytes, l.wire+later.wire
+	if later.extendAt.Before(l.extendAt) {
+		l.extendAt = later.extendAt
+	}
+	return true
 }
 
 // Group divides a lease by keys, one for each of its messages. The lease itself
@@ -184,10 +229,10 @@ func (s *Subscriber) carve(l *Lease, deliveries []delivery) *Lease {
 func (s *Subscriber) keepLeases(now time.Time) {
 	var tooOld []*Lease
 	due := map[time.Duration][]string{}
-	for l := range s.leases {
+	for l := range s.kept {
 		age := now.Sub(l.received)
 		switch {
-		case age >= s.config.MaxLease:
+		case age >= s.config.MaxLease: // One whose ack is on its way is left to that.
 			tooOld = append(tooOld, l)
 		case !now.Before(l.extendAt):
 			extension, renewIn := s.nextExtension(now, age)
@@ -199,14 +244,12 @@ func (s *Subscriber) keepLeases(now time.Time) {
 	for extension, ackIDs := range due {
 		s.calls.send(call{verb: extend, ackIDs: ackIDs, extension: extension})
 	}
-	if len(tooOld) > 0 {
-		s.settle(expire, tooOld...)
-		if now.Sub(s.expiryLogged) >= s.config.MaxLease {
-			s.expiryLogged = now
-			// The caller holds the lock that the leases need.
-			go logs.Warn("messages were held for the longest lease and will be delivered again: find what stalls the pipeline, or raise "+errs.Setting("source.MaxLease", "--max-lease"),
-				"subscription", s.config.Subscription, "maxLease", s.config.MaxLease)
-		}
+	live := len(s.leases)
+	if s.letGo(expire, tooOld...); len(s.leases) < live && now.Sub(s.expiryLogged) >= s.config.MaxLease {
+		s.expiryLogged = now
+		// The caller holds the lock that the leases need.
+		go logs.Warn("messages were held for the longest lease and will be delivered again: find what stalls the pipeline, or raise source.MaxLease",
+			"subscription", s.config.Subscription, "maxLease", s.config.MaxLease)
 	}
 }
 
@@ -252,7 +295,7 @@ func (s *Subscriber) oldestReceipt() time.Time {
 }
 
 func (s *Subscriber) oldestLease() (oldest time.Time) {
-	for l := range s.leases {
+	for l := range s.kept {
 		if oldest.IsZero() || l.received.Before(oldest) {
 			oldest = l.received
 		}

@@ -134,7 +134,7 @@ func (st *stream) hear(now time.Time) {
 	}
 	switch {
 	case st.probed.IsZero() || !st.delivered.Before(st.probed):
-	case st.held.messages > 0:
+	case st.setAside.messages > 0:
 		sl.replaceStalled()
 	case st.probed.Sub(st.opened) >= settleIn:
 		sl.confirmed = st.probed

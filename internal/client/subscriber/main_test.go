@@ -54,6 +54,15 @@ func withRig(t *testing.T, config Config, sub *pubsubpb.Subscription, test func(
 	})
 }
 
+func (r *rig) Ack(leases ...*Lease) { r.Subscriber.Ack(func() {}, leases...) }
+
+func (r *rig) Hold(leases ...*Lease) []*Lease {
+	for _, l := range leases {
+		r.SetAside(l)
+	}
+	return leases
+}
+
 func (r *rig) must(err error) {
 	r.t.Helper()
 	if err != nil {

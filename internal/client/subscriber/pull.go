@@ -46,7 +46,7 @@ type slot struct {
 	// allowance is zero until the slot has had room for a stream.
 	allowance load
 	leaving   bool
-	// active is what the slot's streams have delivered, until it is settled or held.
+	// active is what the slot's streams have delivered, until it is settled or set aside.
 	active load
 	room   chan struct{}
 
@@ -57,7 +57,7 @@ type slot struct {
 	cause    error
 	// confirmed is when the last probe that got an answer was sent.
 	confirmed time.Time
-	// stalledAt is how many messages the last stream held when it went quiet.
+	// stalledAt is how many messages the last stream had set aside when it went quiet.
 	stalledAt int
 }
 
@@ -104,7 +104,7 @@ func (p *pull) run(previous *pull) {
 		sl.link.Close()
 	}
 	// Only now, since an open stream would be sent the same messages again.
-	s.settle(nack, p.unread...)
+	s.letGo(nack, p.unread...)
 	p.unread = nil
 	close(p.ended)
 }
@@ -248,7 +248,11 @@ func (sl *slot) pause(backoff *gax.Backoff) bool {
 func (sl *slot) next() *stream {
 	sl.s.mu.Lock()
 	defer sl.s.mu.Unlock()
-	sl.awaitRoom(func() bool { return sl.leaving || sl.active.messages == 0 && sl.allow() })
+	// Active messages mostly go at once, which spares the stream a smaller share.
+	patience := time.Now().Add(tick)
+	sl.awaitRoom(func() bool {
+		return sl.leaving || (!sl.isActive() || sl.hasRoomForStream() && time.Now().After(patience)) && sl.allow()
+	})
 	if sl.leaving || sl.pull.stopping.Err() != nil || sl.s.failure != nil {
 		return nil
 	}

@@ -110,6 +110,6 @@ func (s *Subscriber) retake(l *Lease) (batches []Batch) {
 		l.deliveries, rest = l.deliveries[len(run):], rest[len(run):] // Only its length matters to the next carve.
 	}
 	l.deliveries = lost
-	s.settle(nack, l)
+	s.letGo(nack, l)
 	return batches
 }

@@ -20,8 +20,8 @@ type stream struct {
 	// ping and halfClose are for the goroutine that sends, which may block.
 	ping, halfClose chan struct{}
 
-	// held is the part of unsettled that is out of the client's flow control.
-	unsettled, held load
+	// setAside is the part of unsettled that is out of the client's flow control.
+	unsettled, setAside load
 
 	opened, pinged, retired time.Time
 	// heard is the last sign of life, and probed is when the unanswered probe was sent.
@@ -40,7 +40,9 @@ type stream struct {
 }
 
 func newStream(sl *slot) *stream {
-	st := &stream{slot: sl, allowance: sl.allowance, ping: make(chan struct{}, 1), halfClose: make(chan struct{}), opened: time.Now()}
+	allowance := sl.allowance
+	allowance.sub(sl.active)
+	st := &stream{slot: sl, allowance: allowance, ping: make(chan struct{}, 1), halfClose: make(chan struct{}), opened: time.Now()}
 	st.ctx, st.cancel = context.WithCancel(sl.pull.alive)
 	st.heard = st.opened
 	st.probe(st.opened)
@@ -125,7 +127,7 @@ func (st *stream) firstLeaseSeconds() int32 {
 }
 
 // clientID lets the service carry an ordered subscription's state over to the
-// slot's next stream. A stream that replaces one full of held messages must not
+// slot's next stream. A stream that replaces one full of messages set aside must not
 // inherit its state, so it takes a new ID.
 func (st *stream) clientID() string {
 	sl := st.slot

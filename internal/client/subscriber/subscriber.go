@@ -1,5 +1,5 @@
 // Package subscriber reads one subscription over StreamingPull, and keeps each
-// message's lease until its reader acks or nacks it.
+// message's lease until it is nacked, or the service has confirmed its ack.
 //
 // Everything is kept by the [Lease], which covers a whole response or a part of
 // one, so that no work is done per message beyond decoding it.
@@ -39,7 +39,7 @@ type Config struct {
 	Connection   connector.Connection
 
 	// Streams share MaxMessages and MaxBytes, which bound what is received and
-	// neither settled nor held. With zero, their number follows the load.
+	// neither settled nor set aside. With zero, their number follows the load.
 	Streams     int
 	MaxMessages int
 	MaxBytes    int
@@ -90,11 +90,12 @@ type Subscriber struct {
 	buffered int // bytes of payload
 	// caughtUp, if streams wait for it, is closed once the buffer is within readAhead.
 	caughtUp chan struct{}
-	leases   map[*Lease]struct{}
-	copies   copies
-	retained retained
-	lastRead time.Time
-	lastTick time.Time
+	// acking has the leases whose ack is on its way.
+	leases, acking map[*Lease]struct{}
+	copies         copies
+	retained       retained
+	lastRead       time.Time
+	lastTick       time.Time
 	// quietSince is the last time that a message came or may have been kept back.
 	quietSince time.Time
 	// lastArrival is the last tick before which bytes of messages came.
@@ -144,6 +145,7 @@ func Open(config Config) (*Subscriber, error) {
 		client:  pubsubpb.NewSubscriberClient(conn),
 		metrics: metrics.ForSource(config.Subscription),
 		leases:  map[*Lease]struct{}{},
+		acking:  map[*Lease]struct{}{},
 
 		lastTick: time.Now(),
 	}
@@ -201,7 +203,7 @@ func (s *Subscriber) PutBack(batch Batch, keep int) Batch {
 		rest := Batch{batch.Messages[keep:], s.carve(batch.Lease, batch.Lease.deliveries[keep:])}
 		batch.Lease.deliveries = batch.Lease.deliveries[:keep:keep]
 		if s.pull == nil {
-			s.settle(nack, rest.Lease)
+			s.letGo(nack, rest.Lease)
 		} else {
 			s.buffer, s.buffered = append([]Batch{rest}, s.buffer...), s.buffered+rest.Lease.bytes
 		}
@@ -209,6 +211,9 @@ func (s *Subscriber) PutBack(batch Batch, keep int) Batch {
 	batch.Messages = batch.Messages[:keep]
 	return batch
 }
+
+// Name returns the full name of the subscription.
+func (s *Subscriber) Name() string { return s.config.Subscription }
 
 // Ordered reports whether the service has said that the subscription is ordered.
 func (s *Subscriber) Ordered() bool {

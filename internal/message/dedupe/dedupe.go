@@ -28,9 +28,14 @@ type Memory struct {
 	seeds     [2]maphash.Seed
 	epoch     time.Time
 
-	// Each ID maps to when it was first seen, counted from epoch.
-	young, old map[digest]time.Duration
+	young, old map[digest]sighting
 	youngSince time.Duration
+}
+
+// sighting is when an ID was first seen, counted from the epoch, and in which message.
+type sighting struct {
+	at     time.Duration
+	number int64
 }
 
 // New returns a memory of the IDs in attribute.
@@ -38,12 +43,10 @@ func New(attribute string, horizon time.Duration) *Memory {
 	return &Memory{attribute: attribute, horizon: horizon, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, epoch: time.Now()}
 }
 
-// Seen reports whether m's ID is remembered, and remembers it. A message
-// without the attribute goes by its message ID.
-//
-// The caller must ack a duplicate no sooner than its first copy is safe, and
-// call Forget if a first copy is handed back.
-func (d *Memory) Seen(m *connector.Message, now time.Time) bool {
+// Seen reports whether m's ID is remembered, and then returns the number that its
+// first copy was given. Otherwise it remembers it. A message without the attribute
+// goes by its message ID.
+func (d *Memory) Seen(m *connector.Message, number int64, now time.Time) (firstCopy int64, seen bool) {
 	id := m.Attributes[d.attribute]
 	// The seeds change places, so that a message ID never matches an attribute.
 	first, second := d.seeds[0], d.seeds[1]
@@ -51,18 +54,18 @@ func (d *Memory) Seen(m *connector.Message, now time.Time) bool {
 		id, first, second = m.ID, second, first
 	}
 	key, at := digest{maphash.String(first, id), maphash.String(second, id)}, now.Sub(d.epoch)
-	seenAt, seen := d.young[key]
+	earlier, seen := d.young[key]
 	if !seen {
-		seenAt, seen = d.old[key]
+		earlier, seen = d.old[key]
 	}
-	if seen && at-seenAt <= d.horizon {
-		return true
+	if seen && at-earlier.at <= d.horizon {
+		return earlier.number, true
 	}
 	if d.young == nil || len(d.young) >= generationSize || at-d.youngSince > d.horizon {
-		d.old, d.young, d.youngSince = d.young, map[digest]time.Duration{}, at
+		d.old, d.young, d.youngSince = d.young, map[digest]sighting{}, at
 	}
-	d.young[key] = at
-	return false
+	d.young[key] = sighting{at, number}
+	return 0, false
 }
 
 // Forget empties the memory.

@@ -9,6 +9,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/internal/message/dedupe"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 // Reading says how to read a subscription.
@@ -24,7 +25,8 @@ type Reading struct {
 type intake struct {
 	*subscriber.Subscriber
 	Reading
-	seen *dedupe.Memory
+	ledger *acks.Ledger
+	seen   *dedupe.Memory
 
 	// keeping says that we keep messages that we will never ack, and that they
 	// may hold back others. The subscriber then never calls itself quiet, so the
@@ -35,7 +37,7 @@ type intake struct {
 
 func (a *attempt) openIntake(r Reading) (*intake, error) {
 	s, err := a.openSubscriber(r.Config)
-	return &intake{Subscriber: s, Reading: r, seen: dedupe.New(r.IDAttribute, dedupe.DefaultHorizon)}, err
+	return &intake{Subscriber: s, Reading: r, ledger: &acks.Ledger{From: s}, seen: dedupe.New(r.IDAttribute, dedupe.DefaultHorizon)}, err
 }
 
 // next waits for a batch. It returns an empty one once ctx has ended or the
@@ -65,36 +67,47 @@ func (in *intake) next(ctx context.Context) (subscriber.Batch, error) {
 }
 
 func (in *intake) isDuplicate(m *connector.Message) bool {
-	if in.IDAttribute == "" || !in.seen.Seen(m, time.Now()) {
+	if in.IDAttribute == "" {
 		return false
 	}
-	metrics.ForSource(in.Subscription).Duplicates.Inc()
-	return true
+	_, seen := in.seen.Seen(m, 0, time.Now())
+	if seen {
+		metrics.ForSource(in.Subscription).Duplicates.Inc()
+	}
+	return seen
 }
 
-// acker gathers leases for a moment, so that messages that are written one by
+// issue holds a batch for a reason, and for good those of its messages that are
+// unwanted. They stay leased until the end, since one that is handed back returns at once.
+func (in *intake) issue(batch subscriber.Batch, reason acks.Reason, unwanted func(position int) bool) *acks.Hold {
+	ticket, hold := in.ledger.Issue(batch, reason)
+	for i := range batch.Messages {
+		if unwanted(i) {
+			ticket.HoldOne(i, acks.Unwanted)
+			in.keeping = in.Ordered()
+		}
+	}
+	return hold
+}
+
+// releaser gathers holds for a moment, so that messages that are written one by
 // one do not cost a call each.
-type acker struct {
-	from *intake
-
-	mu     sync.Mutex
-	leases []*subscriber.Lease
-	used   bool
+type releaser struct {
+	mu    sync.Mutex
+	holds []*acks.Hold
 }
 
-func (a *acker) add(lease *subscriber.Lease) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.leases, a.used = append(a.leases, lease), true; len(a.leases) == 1 {
-		time.AfterFunc(10*time.Millisecond, func() { a.flush() })
+func (r *releaser) add(hold *acks.Hold) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.holds = append(r.holds, hold); len(r.holds) == 1 {
+		time.AfterFunc(10*time.Millisecond, r.flush)
 	}
 }
 
-// flush acks what has gathered, and reports whether anything ever has.
-func (a *acker) flush() (used bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.from.Ack(a.leases...)
-	a.leases = nil
-	return a.used
+func (r *releaser) flush() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	acks.Release(r.holds...)
+	r.holds = nil
 }

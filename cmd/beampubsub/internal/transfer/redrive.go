@@ -15,6 +15,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/internal/message/filter"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 // Redrive publishes dead letters again, ours and the service's, and acks each
@@ -31,17 +32,6 @@ type Redrive struct {
 	// published or acked.
 	DryRun io.Writer
 }
-
-// fate is what is done with a record.
-type fate int
-
-const (
-	handBack fate = iota // The attempt ended before its message was published.
-	done
-	// keep is for a record that stays in the subscription. It is leased until the
-	// end, since one that is handed back returns at once.
-	keep
-)
 
 // redriving is a Redrive under way.
 type redriving struct {
@@ -128,20 +118,11 @@ func (r *redriving) send(a *attempt, from *intake, to *publisher.Publisher, batc
 		}
 	}
 	for _, batch := range batches {
-		fates := make([]fate, len(batch.Messages))
-		for i, record := range batch.Messages {
-			switch {
-			case r.kept[record.ID]:
-				fates[i] = keep
-			case finished[record.ID], repeats[record.ID] && err == nil:
-				fates[i] = done
-			}
-		}
-		leases := subscriber.Group(from.Subscriber, batch.Lease, fates)
-		from.Ack(leases[done])
-		if len(from.Hold(leases[keep])) > 0 {
-			from.keeping = from.Ordered()
-		}
+		// One that is neither finished nor kept is handed back as the attempt ends.
+		from.issue(batch, acks.Publish, func(i int) bool {
+			id := batch.Messages[i].ID
+			return r.kept[id] || !finished[id] && (!repeats[id] || err != nil)
+		}).Release()
 	}
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 
 	"github.com/beampubsub/beampubsub/connector"
@@ -112,21 +111,6 @@ func (f *fromSchema) decode(ctx context.Context, m *connector.Message) (ok bool,
 		slog.Warn("a message cannot be decoded, and stays in the subscription", "messageId", m.ID, "why", err.Error())
 	}
 	return false, nil
-}
-
-// addPrinted acks the messages of a lease that were printed. The others stay
-// leased until the end, since one that is handed back returns at once.
-func (a *acker) addPrinted(lease *subscriber.Lease, printed []bool) {
-	if !slices.Contains(printed, false) {
-		a.add(lease)
-		return
-	}
-	leases := subscriber.Group(a.from.Subscriber, lease, printed)
-	if leases[true] != nil {
-		a.add(leases[true])
-	}
-	a.from.Hold(leases[false])
-	a.from.keeping = a.from.Ordered()
 }
 
 // summary is the error of a run that left messages out.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"math"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/internal/message/eventtime"
 	"github.com/beampubsub/beampubsub/internal/message/lines"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 // The defaults of a Tail that only looks.
@@ -86,8 +88,13 @@ func (t Tail) take(ctx context.Context, p *printer) error {
 		if err != nil {
 			return err
 		}
-		written := &acker{from: in}
-		defer func() { a.progressed = written.flush() }()
+		var written releaser
+		var acked atomic.Bool
+		in.ledger.OnAck = func() { acked.Store(true) }
+		defer func() {
+			written.flush()
+			a.progressed = acked.Load()
+		}()
 		// If a write blocks, the close hands its messages back.
 		return t.awaitWrites(a, out, func() error {
 			for p.left > 0 {
@@ -99,10 +106,11 @@ func (t Tail) take(ctx context.Context, p *printer) error {
 				if len(printed) == 0 {
 					return err
 				}
+				hold := in.issue(in.PutBack(batch, len(printed)), acks.Print, func(i int) bool { return !printed[i] })
 				if err := out.deliver(lines); err != nil {
 					return writeFailure(err)
 				}
-				written.addPrinted(in.PutBack(batch, len(printed)).Lease, printed)
+				written.add(hold)
 				if err != nil {
 					return err
 				}

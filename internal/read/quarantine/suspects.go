@@ -1,4 +1,4 @@
-package source
+package quarantine
 
 import (
 	"maps"

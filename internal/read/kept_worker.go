@@ -1,8 +1,7 @@
-package source
+package read
 
 import (
 	"cmp"
-	"context"
 	"time"
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
@@ -23,8 +22,8 @@ type keptWorker struct {
 }
 
 // runOnKeptWorker is t.run for a runner that may not end the worker in time.
-func (t *turn) runOnKeptWorker(truncated bool) (more bool, err error) {
-	if truncated && t.kept.drainEnds.IsZero() {
+func (t *turn) runOnKeptWorker() (more bool, err error) {
+	if t.Truncated && t.kept.drainEnds.IsZero() {
 		t.kept.drainEnds = time.Now().Add(t.bundle.Job().Budget())
 		t.stop()
 	}
@@ -33,39 +32,31 @@ func (t *turn) runOnKeptWorker(truncated bool) (more bool, err error) {
 	}
 	defer t.handBackIfUnused() // Even if a later step panics through emit.
 	more, err = t.run()
-	more = more && (!truncated || time.Now().Before(t.kept.drainEnds))
+	more = more && (!t.Truncated || time.Now().Before(t.kept.drainEnds))
 	// A subscriber keeps its failure, so the retry needs a new one. And after the
 	// last turn the process may be gone before its acks are sent.
-	if err != nil || !more && !t.fn.byWatermark() {
-		t.closeFeeds(t.ctx)
+	if err != nil || !more {
+		var names []string
+		for _, f := range t.feeds {
+			names = append(names, t.feedName(f.Name()))
+		}
+		worker.Retire[*feed](t.ctx, names...)
 	}
 	return more, err
 }
 
-func (r *reader) closeFeeds(ctx context.Context) {
-	var keys []string
-	for _, f := range r.feeds {
-		keys = append(keys, r.key+"/"+f.input.Subscription)
-	}
-	worker.Retire(ctx, keys...)
-}
-
 // handBackIfUnused covers a read that has moved away. No further bundle here
 // would commit its last ones, whose messages would stay leased until MaxLease.
-func (r *reader) handBackIfUnused() {
+func (r *Reader) handBackIfUnused() {
 	if r.kept.unused != nil {
 		r.kept.unused.Stop()
 	}
-	if r.fn.byWatermark() { // Receipts may still be acked, from any worker.
-		return
-	}
 	last := r.expected
-	r.kept.unused = time.AfterFunc(cmp.Or(r.fn.Config.ParkAfter, subscriber.DefaultParkAfter), func() {
+	r.kept.unused = time.AfterFunc(cmp.Or(r.ParkAfter, subscriber.DefaultParkAfter), func() {
 		r.turns.Lock()
 		defer r.turns.Unlock()
-		if r.expected == last {
-			r.mustStartOver.Store(true)
-			r.moveTo(last, last)
+		for i := 0; r.expected == last && i < len(r.feeds); i++ {
+			r.feeds[i].ledger.StartOver()
 		}
 	})
 }

@@ -1,0 +1,227 @@
+package acks
+
+import (
+	"hash/maphash"
+	"time"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+)
+
+// A Ticket stands for messages that were read one after the other. It keeps
+// nothing for each of them unless they part ways. Its ledger's lock guards it.
+type Ticket struct {
+	ledger *Ledger
+	// first is the number of its first message, among all that its ledger has had.
+	first  int64
+	size   Load
+	issued time.Time
+	// parts have the messages that are not settled, and unanswered counts the acks on their way.
+	parts      []part
+	unanswered int
+
+	// shared are the holds on all its messages, and single those on some.
+	shared, single [reasons]int32
+	// messages is empty until they part ways.
+	messages []message
+	// keys has the hash of each message's ordering key, on an ordered subscription.
+	keys []uint64
+	// originals has the first copy of each duplicate, by its position, and
+	// duplicates the tickets that wait so for this one.
+	originals  map[int]span
+	duplicates []*Ticket
+	// changed asks for a review, and handedBack says that no more will come.
+	changed, handedBack bool
+}
+
+// A part is a lease on some of a ticket's messages.
+type part struct {
+	lease *subscriber.Lease
+	// positions is nil while they are the n from start.
+	start, n  int
+	positions []int32
+}
+
+type message struct {
+	holds, holdsInMemory int32
+	fate                 fate
+}
+
+// fate is what becomes of a message's lease for now.
+type fate uint8
+
+const (
+	keep     fate = iota // It is held, within flow control.
+	setAside             // It is held, and only its ack ID is left.
+	ack
+)
+
+// Load is an amount of messages.
+type Load struct{ Messages, Bytes int }
+
+// Add adds other to l.
+func (l *Load) Add(other Load) { *l = Load{l.Messages + other.Messages, l.Bytes + other.Bytes} }
+
+// Hold holds all the ticket's messages.
+func (t *Ticket) Hold(reason Reason) *Hold { return newHold(reason, span{t, 0, whole}) }
+
+// HoldOne holds the message at a position, counted from 0.
+func (t *Ticket) HoldOne(position int, reason Reason) *Hold {
+	return newHold(reason, span{t, position, position + 1})
+}
+
+func (t *Ticket) count(s span, reason Reason, change int32) {
+	t.ledger.mu.Lock()
+	defer t.ledger.mu.Unlock()
+	t.changed = true
+	if s.to == whole {
+		t.shared[reason] += change
+		return
+	}
+	t.single[reason] += change * int32(s.to-s.from)
+	t.part(s.to)
+	for i := s.from; i < s.to; i++ {
+		if t.messages[i].holds += change; reason.inMemory() {
+			t.messages[i].holdsInMemory += change
+		}
+	}
+}
+
+// part makes room to tell the first n messages apart.
+func (t *Ticket) part(n int) {
+	if missing := n - len(t.messages); missing > 0 {
+		t.messages = append(t.messages, make([]message, missing)...)
+	}
+}
+
+// smallBatch is the size below which a lease costs more than its messages do.
+const smallBatch = 64
+
+var keySeed = maphash.MakeSeed()
+
+func (t *Ticket) add(batch subscriber.Batch, size Load, ordered bool) {
+	if last := len(t.parts) - 1; last >= 0 && size.Messages < smallBatch && t.ledger.From.Merge(t.parts[last].lease, batch.Lease) {
+		t.parts[last].n += size.Messages
+	} else {
+		t.parts = append(t.parts, part{lease: batch.Lease, start: t.size.Messages, n: size.Messages})
+	}
+	if ordered {
+		t.keys = append(t.keys, make([]uint64, t.size.Messages-len(t.keys))...)
+		for i := range batch.Messages {
+			t.keys = append(t.keys, keyOf(&batch.Messages[i]))
+		}
+	}
+	t.size.Add(size)
+}
+
+func keyOf(m *connector.Message) uint64 {
+	if m.OrderingKey == "" {
+		return 0
+	}
+	return maphash.String(keySeed, m.OrderingKey) | 1
+}
+
+func (t *Ticket) isAcked(position int) bool {
+	return len(t.parts) == 0 || position < len(t.messages) && t.messages[position].fate == ack
+}
+
+// sharedFate is the fate of a message that has only the holds of the whole ticket.
+func (t *Ticket) sharedFate() fate { return fateUnder(&t.shared) }
+
+func fateUnder(holds *[reasons]int32) fate {
+	for reason, n := range holds {
+		if n > 0 && Reason(reason).inMemory() {
+			return keep
+		} else if n > 0 {
+			return setAside
+		}
+	}
+	return ack
+}
+
+// review returns the leases that are safe to ack, and takes them off the ticket.
+// waiting has the ordering keys of the earlier messages that are not acked, and
+// gets this ticket's.
+func (t *Ticket) review(waiting map[uint64]bool) (safe []*subscriber.Lease) {
+	all := t.sharedFate()
+	together := len(t.messages) == 0 && (all != ack || len(waiting) == 0) || all == keep
+	if !together {
+		t.decide(all, waiting)
+	}
+	var left []part
+	for _, p := range t.parts {
+		divided := map[fate]part{all: p}
+		if !together {
+			divided = t.divide(p)
+		}
+		for fate, p := range divided {
+			switch fate {
+			case ack:
+				safe = append(safe, p.lease)
+				continue
+			case setAside:
+				t.ledger.From.SetAside(p.lease)
+			}
+			left = append(left, p)
+		}
+	}
+	t.parts = left
+	for i := 0; together && len(left) > 0 && i < len(t.keys); i++ {
+		if t.keys[i] != 0 && !t.isAcked(i) {
+			waiting[t.keys[i]] = true
+		}
+	}
+	return safe
+}
+
+// decide gives each message its fate.
+func (t *Ticket) decide(shared fate, waiting map[uint64]bool) {
+	t.part(t.size.Messages)
+	// What is left of a key stays in one lease, so that its acks go out in order.
+	leftTogether := len(t.keys) > 0 && fateUnder(&t.single) == keep
+	for i := range t.messages {
+		m, key := &t.messages[i], uint64(0)
+		if m.fate == ack {
+			continue
+		}
+		if i < len(t.keys) {
+			key = t.keys[i]
+		}
+		original, isDuplicate := t.originals[i]
+		switch {
+		case shared == ack && m.holds == 0 && !waiting[key] && (!isDuplicate || original.ticket.isAcked(original.from)):
+			m.fate = ack
+			continue
+		case m.holdsInMemory > 0 || leftTogether:
+			m.fate = keep
+		default:
+			m.fate = setAside
+		}
+		if key != 0 {
+			waiting[key] = true
+		}
+	}
+}
+
+// divide splits a part by the fates of its messages.
+func (t *Ticket) divide(p part) map[fate]part {
+	for i := len(p.positions); i < p.n; i++ {
+		p.positions = append(p.positions, int32(p.start+i))
+	}
+	fates, positions := make([]fate, p.n), [ack + 1][]int32{}
+	for i, position := range p.positions {
+		fates[i] = t.messages[position].fate
+		positions[fates[i]] = append(positions[fates[i]], position)
+	}
+	if len(positions[fates[0]]) == p.n {
+		return map[fate]part{fates[0]: p}
+	}
+	// A lease that has run out gives none, but its messages keep their place on the ticket.
+	leases, parts := subscriber.Group(t.ledger.From, p.lease, fates), map[fate]part{}
+	for i, positions := range positions {
+		if len(positions) > 0 {
+			parts[fate(i)] = part{lease: leases[fate(i)], n: len(positions), positions: positions}
+		}
+	}
+	return parts
+}

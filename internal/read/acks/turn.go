@@ -1,0 +1,80 @@
+package acks
+
+import (
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+)
+
+// orderedPatience is how long a write may put off an ack on an ordered
+// subscription. The service withholds a key's next messages for as long.
+const orderedPatience = time.Second
+
+// A Turn is the read's side of a [Bundle]. It puts what a reader emits on tickets,
+// one for each subscription, which start with the holds of the read's [Rule].
+type Turn struct {
+	*Bundle
+	latest map[*Ledger]*Ticket
+	// current is the message that Next was last given.
+	current span
+	emitted int
+	dues    []due
+}
+
+// BeginTurn must come before anything is emitted, since a step fails by panicking through emit.
+func BeginTurn(running *worker.Bundle, reader string) *Turn {
+	b := Of(running)
+	if b.Reader = reader; b.commit == nil {
+		b.awaitCommit(running)
+	}
+	return &Turn{Bundle: b, latest: map[*Ledger]*Ticket{}}
+}
+
+// BeginBatch comes before the messages of a batch of l's, and EndBatch must follow.
+func (t *Turn) BeginBatch(l *Ledger) {
+	ticket := t.latest[l]
+	if ticket == nil || ticket.first+int64(ticket.size.Messages) != l.read {
+		ticket = l.newTicket()
+		t.tickets, t.latest[l] = append(t.tickets, ticket), ticket
+		t.commit.extend(span{ticket, 0, whole})
+	}
+	t.current = span{ticket, ticket.size.Messages, ticket.size.Messages}
+	t.Ordered = t.Ordered || l.From.Ordered()
+}
+
+// Next moves on to the batch's next message, and reports whether to emit it: a duplicate is left out.
+func (t *Turn) Next(m *connector.Message, now time.Time) (emit bool) {
+	t.current.from, t.current.to = t.current.to, t.current.to+1
+	return !t.current.ticket.IsDuplicate(t.current.from, m, now)
+}
+
+// Announce tells the steps that the current message is about to be emitted at a time.
+func (t *Turn) Announce(m *connector.Message, at mtime.Time) {
+	if len(t.callers) == 0 {
+		t.Emitting.ID = m.ID // No step will hold it, and a failure needs no more.
+		return
+	}
+	t.emitted++
+	t.Emitting = Origin{m.ID, m.Data, t.emitted, t.current, at}
+}
+
+// EndBatch puts the messages that Next has had, one at least, on the ticket. The rest is read again.
+func (t *Turn) EndBatch(batch subscriber.Batch) Load {
+	ticket := t.current.ticket
+	l := ticket.ledger
+	return l.enter(ticket, l.From.PutBack(batch, t.current.to-ticket.size.Messages))
+}
+
+// End sets the bundle's Patience. Leases last for maxLease, of which half is left for a write to finish in.
+func (t *Turn) End(maxLease time.Duration, last bool) {
+	switch t.Patience = maxLease / 2; {
+	case last:
+		t.Patience = 0 // The job is ending, and must hear if a write fails.
+	case t.Ordered:
+		t.Patience = min(t.Patience, orderedPatience)
+	}
+}

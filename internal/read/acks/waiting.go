@@ -1,0 +1,60 @@
+package acks
+
+import (
+	"slices"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+
+	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/metrics"
+)
+
+// commitPatience is many checkpoint intervals.
+const commitPatience = time.Minute
+
+// Held returns how many messages are held for a reason. One with two such holds may count twice.
+func (l *Ledger) Held(reason Reason) (messages int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, t := range l.tickets {
+		for i := 0; t.shared[reason] > 0 && i < len(t.parts); i++ {
+			messages += t.parts[i].n
+		}
+		if !t.handedBack {
+			messages += int(t.single[reason])
+		}
+	}
+	return messages
+}
+
+// OpenCalls returns how many Call holds are open, and the earliest event time
+// of their messages. It is for the goroutine that reads.
+func (l *Ledger) OpenCalls() (n int, oldest mtime.Time) {
+	l.calls = slices.DeleteFunc(l.calls, func(h *Hold) bool { return h.ended.Load() })
+	oldest = mtime.MaxTimestamp
+	for _, h := range l.calls {
+		oldest = min(oldest, h.at)
+	}
+	return len(l.calls), oldest
+}
+
+// Overdue returns how many messages have waited too long for a checkpoint. It
+// shows that in a gauge, and warns when it begins.
+func (l *Ledger) Overdue() (messages int) {
+	l.mu.Lock()
+	before, since := l.overdue, time.Now().Add(-commitPatience)
+	l.overdue = 0
+	for _, t := range l.tickets {
+		if t.shared[Checkpoint] > 0 && !t.handedBack && t.issued.Before(since) {
+			l.overdue, messages = l.overdue+1, messages+t.size.Messages
+		}
+	}
+	metrics.ForSource(l.From.Name()).OverdueBundles.Add(float64(l.overdue - before))
+	l.mu.Unlock()
+	if before == 0 && messages > 0 {
+		logs.Warn("the runner is not finalizing bundles, so nothing is acked and reading will stall: on Flink, turn checkpoints on and see that they complete",
+			"subscription", l.From.Name(), "waited", commitPatience)
+	}
+	return messages
+}

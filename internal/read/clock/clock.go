@@ -1,0 +1,284 @@
+// Package clock keeps a reader's watermark, and says where in event time each message goes.
+package clock
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
+)
+
+const (
+	// redeliveryMargin is the time that the service is given to deliver a message whose lease has ended.
+	redeliveryMargin = 5 * time.Second
+	// longestWriteMargin is the most of MaxLease that is kept for writing a window once it has closed.
+	longestWriteMargin = 5 * time.Minute
+
+	// Each move of the watermark makes Prism go through all that its groupings
+	// hold, at about 2 µs an element. Unless a window closes, moves are spaced
+	// so that this takes a few percent of a core, however much is held.
+	pacePerMessage = 50 * time.Microsecond
+	// slowestTimerPace bounds how late that makes a timer.
+	slowestTimerPace = 5 * time.Second
+)
+
+// timelessOffset puts the watermark of a timeless read thousands of years ahead.
+// Every element is then behind it, and holds back its step's watermark for just
+// as long as it waits there, whatever its timestamp.
+var timelessOffset = mtime.FromTime(time.Date(9000, time.January, 1, 0, 0, 0, 0, time.UTC))
+
+// A reader of an exact job lingers once it has no more to read. It puts its
+// watermark past every window but the global one, and keeps moving it until the
+// job is drained.
+//
+// There each group waits for a checkpoint, and holds back its step's watermark.
+// Beam's Flink runner forgets a watermark that it has held back, so if the reader
+// ended, that step and those after it would wait for ever for another.
+var lingerFrom = mtime.FromTime(worker.EndOfTime)
+
+// Settings are the read's key, its plan and its options.
+type Settings struct {
+	Key                      string
+	Plan                     ackplan.ReadPlan
+	MaxLease, WatermarkDelay time.Duration
+	KeepLateTimestamps       bool
+}
+
+// A Clock belongs to one reader, and is for the goroutine that runs its turns.
+type Clock struct {
+	Settings
+	// Watermark is the one that the runner has, until the end of a turn moves it.
+	Watermark mtime.Time
+
+	dues     *acks.Dues
+	join     *join
+	reported *ackplan.Reported
+	// These are worked out from the plan once. longestWait is how long a message may
+	// wait for the watermark, if its window is to be written before its lease ends.
+	beforeClock ackplan.Timing
+	longestWait time.Duration
+	lateness    mtime.Time
+
+	// estimate is the watermark of the slowest feed. The runner's may be behind
+	// it, and was last moved at moved.
+	estimate mtime.Time
+	moved    time.Time
+	// held is the reader's part of join.held.
+	held          int
+	warnedOfForce bool
+}
+
+// New returns the clock of a reader on b's worker.
+func New(b *worker.Bundle, s Settings) *Clock {
+	wait, lateness := s.Plan.Timing.Wait()
+	spare := max(s.MaxLease-wait-s.WatermarkDelay, 0)
+	return &Clock{
+		Settings: s, dues: duesOf(b, s.Key, s.Plan), reported: ackplan.ReportedBy(b, s.Key),
+		join:        worker.SharedBy(b, cmp.Or(s.Plan.Join, s.Key), newJoin),
+		beforeClock: s.Plan.Timing.BeforeClock(), longestWait: s.MaxLease - min(spare/2, longestWriteMargin),
+		lateness: mtime.FromDuration(lateness), estimate: mtime.MinTimestamp,
+	}
+}
+
+// duesOf returns the Watermark holds of a read on b's worker, where its probes find them.
+func duesOf(b *worker.Bundle, readKey string, plan ackplan.ReadPlan) *acks.Dues {
+	return worker.SharedBy(b, readKey, func() *acks.Dues {
+		dues := new(acks.Dues)
+		if plan.Timing.BeforeClock() != nil {
+			dues.Postpone = func(passed mtime.Time) mtime.Time {
+				due, _ := plan.Timing.Follow(passed, passed)
+				return due
+			}
+		}
+		return dues
+	})
+}
+
+func (c *Clock) holdsAcks() bool { return c.Plan.Rule == acks.WatermarkRule }
+
+// ByEventTime reports whether acks wait for the watermark to pass each message's own time.
+func (c *Clock) ByEventTime() bool { return c.holdsAcks() && !c.Plan.Timeless }
+
+// LongestExtension caps the extensions of leases, if what a dead process held
+// must come back before a window closes. Zero is no cap. A sixth of the wait
+// keeps the extensions in proportion to the traffic, however long the windows are.
+func (c *Clock) LongestExtension(removesRedeliveries bool) time.Duration {
+	if removesRedeliveries && c.Plan.Timing.Has(ackplan.GroupHop, ackplan.OpaqueHop) {
+		return 10 * time.Second // Its acks wait for checkpoints, however long the windows are.
+	}
+	if !c.holdsAcks() || !c.Plan.Timing.Has(ackplan.GroupHop, ackplan.StateHop) {
+		return 0
+	}
+	wait, lateness := c.Plan.Timing.Wait()
+	return max(((wait - lateness) / 6).Truncate(10*time.Second), 10*time.Second)
+}
+
+// BeginTurn starts from the runner's watermark, which may come from a checkpoint.
+// It reports whether the reader lingers, which is then all that its turn does.
+func (c *Clock) BeginTurn(runners mtime.Time, feeds []*Feed) (lingers bool) {
+	switch c.Watermark = runners; {
+	case runners >= lingerFrom: // After a restart too, since whatever was read then would be late.
+		c.Watermark = runners.Add(time.Second) // The runner keeps only whole seconds.
+		return true
+	case c.Plan.Timeless:
+		c.Watermark = max(runners, timelessOffset+mtime.Now())
+	default:
+		c.estimate = max(c.estimate, runners)
+		for _, f := range feeds {
+			f.estimator.Raise(c.estimate.ToTime())
+		}
+	}
+	return false
+}
+
+// Linger makes the reader linger from its next turn on.
+func (c *Clock) Linger() { c.Watermark = lingerFrom }
+
+// Passed returns the messages whose acks still wait for the writes, although the
+// read's own watermark has passed them. Any goroutine may call it.
+func (c *Clock) Passed() (passed acks.Load) {
+	reported := mtime.Time(c.reported.Load())
+	for w := range c.dues.All {
+		if w.Due < reported {
+			passed.Add(w.Load)
+		}
+	}
+	return passed
+}
+
+// Estimate takes the Watermark holds of a turn that has emitted its last message,
+// and moves the estimate to that of the slowest feed.
+func (c *Clock) Estimate(turn *acks.Turn, feeds []*Feed, tookAny bool) error {
+	if c.holdsAcks() && c.Plan.Timeless {
+		turn.AllDueAt(c.Watermark)
+	}
+	c.dues.Add(turn)
+	if err := c.forceBeforeLeasesEnd(tookAny); err != nil {
+		return err
+	}
+	now, slowest := time.Now(), mtime.MaxTimestamp
+	for _, f := range feeds {
+		if f.mayHaveHidden {
+			f.estimator.WaitAtStart(f.from.LongestHidden() + redeliveryMargin)
+		}
+		c.obeyForce(f, now)
+		quiet, confirmed := f.from.Quiet()
+		w := f.estimator.Advance(now, quiet, confirmed)
+		f.published.Store(w.UnixMilli())
+		slowest = min(slowest, mtime.FromTime(w))
+	}
+	c.estimate = slowest
+	return nil
+}
+
+// forceBeforeLeasesEnd has the windows closed whose messages have waited nearly
+// as long as they can. Otherwise they would be delivered, and counted, again.
+// That is of no use to a subscription that is out of reach, whose acks cannot go.
+func (c *Clock) forceBeforeLeasesEnd(tookAny bool) error {
+	if !c.ByEventTime() {
+		return nil
+	}
+	due, since := mtime.MinTimestamp, time.Now().Add(-c.longestWait)
+	for w := range c.dues.All {
+		if !w.Since.Before(since) {
+			break
+		}
+		if w.Due == ackplan.AtEndOfRead {
+			return errs.Permanent(fmt.Errorf("the read of %s has not ended after %v, so the leases of what it has grouped in the global window are about to: use fixed windows, or raise source.MaxLease", w.From.Name(), c.longestWait))
+		}
+		if quiet, _ := w.From.Quiet(); tookAny || quiet > 0 {
+			due = max(due, w.Due)
+		}
+	}
+	raise(&c.join.forced, due+c.lateness+1)
+	return nil
+}
+
+// obeyForce moves f's watermark to where the leases of any joined read need it, even if f is out of reach.
+func (c *Clock) obeyForce(f *Feed, now time.Time) {
+	forced := min(mtime.Time(c.join.forced.Load()), mtime.FromTime(now))
+	if forced <= 0 || !forced.ToTime().After(f.estimator.Current()) {
+		return
+	}
+	f.estimator.Raise(forced.ToTime())
+	if !c.warnedOfForce {
+		c.warnedOfForce = true
+		logs.Warn("the watermark is slow, so windows are closed before it reaches them, to keep their leases from ending; messages that come for them afterwards are late: see which producer is behind, or raise source.MaxLease",
+			"subscription", f.from.Name())
+	}
+}
+
+// EndTurn sets the watermark that the runner gets, no later than the time of the
+// oldest open call. It returns the due times that this passes, for which probes must
+// be sent: only now, so that none has to wait in a grouping.
+func (c *Clock) EndTurn(oldestCall mtime.Time, stopped, moreTurns bool) (probes []mtime.Time) {
+	limit := max(oldestCall, c.Watermark)
+	if c.Plan.Timeless {
+		limit = mtime.MaxTimestamp
+	}
+	next, reached := min(c.estimate, limit), min(c.estimate, limit)
+	dues := map[mtime.Time]bool{}
+	if c.holdsAcks() {
+		held := 0
+		for w := range c.dues.All {
+			if held += w.Messages; w.Due >= c.Watermark {
+				dues[w.Due] = true
+			}
+		}
+		c.join.held.Add(int64(held - c.held))
+		c.held, next = held, min(c.nextWatermark(dues, stopped), limit)
+	}
+	if !moreTurns {
+		next, reached = mtime.MaxTimestamp, mtime.MaxTimestamp // The runner takes the end of a read for that.
+		if c.beforeClock != nil {
+			dues[ackplan.AtEndOfRead] = true // No turn is left to send the probes of the final due times.
+		}
+	}
+	c.join.reach(c.Key, reached)
+	for due := range dues {
+		if due < next {
+			probes = append(probes, due)
+		}
+	}
+	if next > c.Watermark {
+		c.Watermark, c.moved = next, time.Now()
+	}
+	c.reported.Store(int64(c.Watermark))
+	return probes
+}
+
+func (c *Clock) nextWatermark(dues map[mtime.Time]bool, stopped bool) mtime.Time {
+	plan := &c.Plan
+	if plan.Timeless {
+		return max(c.Watermark+1, timelessOffset+mtime.Now())
+	}
+	next := max(min(c.estimate, c.join.slowest(plan.WaitsFor)), c.Watermark)
+	if dues[c.Watermark] {
+		next = max(next, c.Watermark+1) // Late messages wait for just the next move.
+	}
+	for due := range dues {
+		if due < next {
+			raise(&c.join.wanted, due+1)
+		}
+	}
+	pace, timers := time.Duration(c.join.held.Load())*pacePerMessage, plan.Timing.Has(ackplan.StateHop)
+	if timers {
+		pace = min(pace, slowestTimerPace)
+	}
+	wantedAt := mtime.Time(c.join.wanted.Load())
+	if stopped && !timers && wantedAt > next && !plan.Timing.Closes(next, wantedAt) {
+		next = wantedAt // Another read's late messages wait for this, and no estimate moves any more.
+	}
+	wanted := timers || wantedAt > c.Watermark
+	if !plan.Timing.Has(ackplan.GroupHop) || plan.Timing.Closes(c.Watermark, next) || wanted && (stopped || time.Since(c.moved) >= pace) {
+		return next
+	}
+	return c.Watermark
+}

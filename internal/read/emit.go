@@ -1,0 +1,165 @@
+package read
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
+)
+
+var (
+	emittedCount = beam.NewCounter("beampubsub", "source_messages_emitted")
+	lateCount    = beam.NewCounter("beampubsub", "source_messages_late")
+	// DuplicateCount is Beam's counter of the messages that were left out as duplicates.
+	DuplicateCount = beam.NewCounter("beampubsub", "source_messages_duplicate")
+)
+
+// read emits messages until the turn is over. After half of the flow-control limit
+// it waits for no more, so that the next turn's arrive while this one's are written.
+func (t *turn) read(callsOpen bool) error {
+	for _, counter := range []beam.Counter{emittedCount, lateCount, DuplicateCount} {
+		counter.Inc(t.ctx, 0) // So that a job reports each of them.
+	}
+	if !t.stopped.Load() && !t.draining() {
+		if ledger, suspect := t.quarantine.Trial(); ledger != nil {
+			if i := slices.IndexFunc(t.feeds, func(f *feed) bool { return f.Name() == ledger.From.Name() }); i >= 0 {
+				return t.emitBatch(t.feeds[i], suspect)
+			}
+		}
+	}
+	if t.stopped.Load() || t.quarantine.Full(0) || t.behind() {
+		return t.pause()
+	}
+	// Results come out, and suspects are tried, only between turns.
+	if callsOpen || t.quarantine.Waiting() > 0 {
+		t.timer.Reset(busyTurn)
+	}
+	for !t.over.Load() && !t.draining() {
+		before := t.taken.Messages
+		for i := 0; i < len(t.feeds) && !t.over.Load(); i++ {
+			t.first = (t.first + 1) % len(t.feeds)
+			f := t.feeds[t.first]
+			if f.kept.Load() {
+				return errKept
+			}
+			if f.ledger.Failed() {
+				return nil // The step whose hold has failed says why, as the bundle ends.
+			}
+			if err := t.take(f); err != nil {
+				return err
+			}
+			if t.hasTaken(1) || t.StopAfter > 0 && t.emitted >= t.StopAfter || t.quarantine.Full(t.taken.Messages) {
+				return nil
+			}
+		}
+		if t.taken.Messages > before || t.over.Load() {
+			continue
+		}
+		if t.hasTaken(2) || t.taken.Messages > 0 && t.starved() || t.exhausted() {
+			return nil
+		}
+		select {
+		case <-t.wake:
+		case <-t.bundle.Draining():
+		case <-t.ctx.Done():
+			return context.Cause(t.ctx)
+		}
+	}
+	return nil
+}
+
+// hasTaken reports whether the turn has taken the nth part of the flow-control limit.
+func (t *turn) hasTaken(nth int) bool {
+	return nth*t.taken.Messages >= t.MaxMessages || nth*t.taken.Bytes >= t.MaxBytes
+}
+
+func (t *turn) starved() bool { return slices.ContainsFunc(t.feeds, (*feed).Starved) }
+
+// behind reports whether the pipeline has a flow-control limit's worth of
+// messages to catch up on. The reader then takes nothing, and so pushes back.
+func (t *turn) behind() bool {
+	var waiting acks.Load
+	busy := t.bundle.Job().Busy()
+	if !busy {
+		t.takenWhileBusy = acks.Load{}
+	}
+	// If no step is at work, a timer or another read is holding the acks back,
+	// and only reading on will move the watermark that they wait for.
+	if busy || t.Plan.Timeless {
+		waiting = t.clock.Passed()
+	}
+	for _, f := range t.feeds {
+		waiting.Messages += f.ledger.Overdue()
+	}
+	return max(waiting.Messages, t.takenWhileBusy.Messages) >= t.MaxMessages || max(waiting.Bytes, t.takenWhileBusy.Bytes) >= t.MaxBytes
+}
+
+// take emits f's next batch, or as much of it as the turn has time for.
+func (t *turn) take(f *feed) error {
+	suspects := t.quarantine.Waiting()
+	batch, err := t.quarantine.Take(t.ctx, f.ledger, t.taken.Messages)
+	if t.quarantine.Waiting() > suspects {
+		t.timer.Reset(busyTurn)
+	}
+	switch {
+	case err != nil:
+		return err
+	case t.clock.ByEventTime() && f.Ordered():
+		return errs.Permanent(fmt.Errorf("subscription %s is ordered, and withholds a key's messages until the last are acked, so acks cannot wait for a window: read through a subscription without ordering", f.Name()))
+	case len(batch.Messages) == 0:
+		return nil
+	}
+	return t.emitBatch(f, batch)
+}
+
+// emitBatch gets through one message at least.
+func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
+	if t.taken.Messages == 0 {
+		t.timer.Reset(busyTurn)
+	}
+	t.bundle.Subscription = f.Name()
+	f.warnOfAttempts(&batch.Messages[0])
+	var emitted, late, duplicates int64
+	t.tickets.BeginBatch(f.ledger)
+	defer func() { // Even if a step panics through emit.
+		size := t.tickets.EndBatch(batch)
+		if t.taken.Add(size); t.Plan.Rule == acks.WatermarkRule {
+			t.takenWhileBusy.Add(size)
+		}
+		emittedCount.Inc(t.ctx, emitted)
+		lateCount.Inc(t.ctx, late)
+		DuplicateCount.Inc(t.ctx, duplicates)
+		f.metrics.Late.Add(float64(late))
+		f.metrics.Duplicates.Add(float64(duplicates))
+	}()
+	now, byEventTime := time.Now(), t.clock.ByEventTime()
+	for i := 0; i < len(batch.Messages) && (i == 0 || !t.over.Load() && (t.StopAfter == 0 || t.emitted < t.StopAfter)); i++ {
+		m := &batch.Messages[i]
+		isNew := t.tickets.Next(m, now)
+		if err := f.stamper.Stamp(m); err != nil {
+			return err
+		}
+		if !isNew {
+			duplicates++
+			continue
+		}
+		place := t.clock.Place(f.clock, m, now)
+		if place.Late {
+			late++
+		}
+		if byEventTime {
+			t.tickets.DueAt(place.Due)
+		}
+		emitted, t.emitted = emitted+1, t.emitted+1
+		t.tickets.Announce(m, place.At)
+		t.Emit(place.At, *m)
+		t.tickets.Emitting.ID, t.passed = "", t.passed+1
+	}
+	return nil
+}

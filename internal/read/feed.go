@@ -1,0 +1,104 @@
+package read
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/message/dedupe"
+	"github.com/beampubsub/beampubsub/internal/message/eventtime"
+	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
+	"github.com/beampubsub/beampubsub/internal/read/clock"
+	"github.com/beampubsub/beampubsub/internal/read/quarantine"
+	"github.com/beampubsub/beampubsub/internal/tracing"
+	"github.com/beampubsub/beampubsub/residue"
+)
+
+// A feed is what a reader has of one subscription.
+type feed struct {
+	*subscriber.Subscriber
+	ledger  *acks.Ledger
+	clock   *clock.Feed
+	metrics *metrics.Source
+	stamper eventtime.Stamper
+	// warnsOfAttempts is set until it has warned that a stop will use up delivery attempts.
+	warnsOfAttempts bool
+	// keep reports whether it has left the subscriber to the job's next attempt, so
+	// that the restart uses up no delivery attempt. kept says so afterwards.
+	keep func() bool
+	kept atomic.Bool
+}
+
+var errKept = errors.New("the job has failed, and its subscriber is kept for the restart")
+
+func (r *Reader) openFeed(b *worker.Bundle, tracer *tracing.Tracer, in Input) (f *feed, err error) {
+	var longestExtension time.Duration
+	if !in.Temporary {
+		longestExtension = r.clock.LongestExtension(r.RemoveRedeliveries)
+	}
+	job, name := b.Job(), r.feedName(in.Subscription)
+	sub, kept := worker.Reclaim[*subscriber.Subscriber](job, name)
+	if kept {
+		sub.Rewind()
+	} else if sub, err = subscriber.Open(subscriber.Config{
+		Tracer:       tracer,
+		Subscription: in.Subscription, Connection: r.Connection, Create: in.Create, Wake: r.wake,
+		Streams: r.Streams, MaxMessages: r.MaxMessages, MaxBytes: r.MaxBytes,
+		MaxLease: r.MaxLease, LongestExtension: longestExtension, ParkAfter: r.ParkAfter, ParkBudget: job.Budget(),
+	}); err != nil {
+		return nil, err
+	}
+	f = &feed{
+		Subscriber: sub, clock: r.clock.NewFeed(sub, longestExtension > 0), metrics: metrics.ForSource(in.Subscription),
+		ledger:          &acks.Ledger{From: sub, Rewinds: job.RestartsHere() && quarantine.PolicyMet(b), OnAck: job.Progress, OnFail: r.wakeUp},
+		stamper:         eventtime.Stamper{Subscription: in.Subscription, Attribute: r.TimestampAttribute, Func: r.TimestampFunc, Strict: r.StrictTimestamps},
+		warnsOfAttempts: r.Plan.HandsBack,
+	}
+	if f.ledger.Rewinds {
+		sub.Retain()
+	}
+	if r.IDAttribute != "" {
+		f.ledger.Duplicates = dedupe.New(r.IDAttribute, r.DuplicateHorizon)
+	}
+	f.keep = func() bool {
+		if !f.ledger.Rewinds || !b.Doomed() || job.Stopping() || !sub.Usable() {
+			return false
+		}
+		f.kept.Store(true)
+		worker.Keep(job, name, sub, residue.Subscriber, in.Subscription)
+		return true
+	}
+	return f, nil
+}
+
+func (f *feed) warnOfAttempts(m *connector.Message) {
+	if m.DeliveryAttempt == 0 || !f.warnsOfAttempts {
+		return
+	}
+	f.warnsOfAttempts = false
+	logs.Warn("the subscription has a dead-letter policy, and each stop hands open windows back, which uses up one delivery attempt of their messages: keep the policy's maximum well above the stops that one window can see, or use pipelines.AtStop(pipelines.FireWindows)",
+		"subscription", f.Name())
+}
+
+// Release implements [worker.Client].
+func (f *feed) Release() {
+	if !f.kept.Load() {
+		f.Subscriber.Release()
+	}
+}
+
+// Close implements [worker.Client].
+func (f *feed) Close(ctx context.Context) error {
+	defer f.clock.Close() // Last, since a log can block.
+	defer f.ledger.Close()
+	if f.keep() {
+		return nil
+	}
+	return f.Subscriber.Close(ctx)
+}

@@ -1,0 +1,170 @@
+// Package quarantine finds the one message on which a step fails.
+//
+// Such a step fails its bundle, and with it the job: it may have lost other
+// messages' data too. The quarantine makes the restart useful. It keeps that
+// suspect back when it comes again, tries it in a turn of its own, and if it fails
+// there too, puts it where failures go.
+package quarantine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/publisher"
+	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
+)
+
+// A Quarantine belongs to one reader, and is for the goroutine that runs its turns.
+type Quarantine struct {
+	// key and deadLetters say where dead letters go. Their topic may be empty.
+	key         string
+	deadLetters publisher.Config
+
+	suspects *suspects
+	waiting  []*suspectInHand
+	// onTrial is the message that is being tried alone, since trialBegan.
+	onTrial    *messageID
+	trialBegan time.Time
+	// hasPolicy says which subscriptions have a dead-letter policy.
+	hasPolicy map[string]bool
+
+	// Of the current turn.
+	caution
+	began time.Time
+}
+
+// suspectInHand is a suspect that has been received, and waits for its trial.
+type suspectInHand struct {
+	from  *acks.Ledger
+	batch subscriber.Batch // of one message
+	// blocks says that nothing may overtake it.
+	blocks bool
+}
+
+func (s *suspectInHand) id() messageID { return messageID{s.from.From.Name(), s.batch.Messages[0].ID} }
+
+// New returns the quarantine of a reader of a read, which knows the suspects of earlier attempts.
+func New(b *worker.Bundle, readKey, reader string, deadLetters publisher.Config) *Quarantine {
+	return &Quarantine{key: readKey, deadLetters: deadLetters, suspects: worker.Lasted[suspects](b, reader), hasPolicy: map[string]bool{}}
+}
+
+type policyMet struct{ atomic.Bool }
+
+// PolicyMet reports whether a step of the job has failed on a subscription with
+// a dead-letter policy, whose delivery attempts a restart must then spare.
+func PolicyMet(b *worker.Bundle) bool { return worker.Lasted[policyMet](b, "").Load() }
+
+// BeginTurn must come first in each turn.
+func (q *Quarantine) BeginTurn() {
+	q.began = time.Now()
+	q.caution = q.suspects.caution(q.began)
+}
+
+// Trial returns the suspect that this turn must emit alone, or a nil ledger.
+func (q *Quarantine) Trial() (*acks.Ledger, subscriber.Batch) {
+	for i := 0; i < len(q.waiting) && !q.resting && q.onTrial == nil; i++ {
+		s := q.waiting[i]
+		if m, _ := q.suspects.look(s.id()); (s.blocks || !q.othersFirst) && q.began.Sub(m.failedAt) >= trialInterval {
+			q.waiting = slices.Delete(q.waiting, i, i+1)
+			q.onTrial, q.trialBegan = new(s.id()), q.began
+			return s.from, s.batch
+		}
+	}
+	return nil, subscriber.Batch{}
+}
+
+// Waiting returns how many suspects await their trials, for which turns should be short.
+func (q *Quarantine) Waiting() int { return len(q.waiting) }
+
+// Full reports whether a turn that has taken so many messages may take no more.
+func (q *Quarantine) Full(taken int) bool {
+	return q.resting || q.onTrial != nil || q.turnLimit > 0 && taken >= q.turnLimit ||
+		slices.ContainsFunc(q.waiting, func(s *suspectInHand) bool { return s.blocks })
+}
+
+// Take returns a subscription's next messages that are no suspects, for a turn that has taken so many.
+func (q *Quarantine) Take(ctx context.Context, from *acks.Ledger, taken int) (subscriber.Batch, error) {
+	sub := from.From
+	for !q.Full(taken) {
+		batch, err := sub.Take()
+		if err != nil || len(batch.Messages) == 0 {
+			return batch, err
+		}
+		q.hasPolicy[sub.Name()] = batch.Messages[0].DeliveryAttempt > 0
+		n := len(batch.Messages)
+		if q.turnLimit > 0 {
+			n = min(n, q.turnLimit-taken)
+		}
+		isSuspect := func(m connector.Message) bool {
+			_, found := q.suspects.look(messageID{sub.Name(), m.ID})
+			return found
+		}
+		if q.anySuspects {
+			if i := slices.IndexFunc(batch.Messages[:n], isSuspect); i >= 0 {
+				n = i
+			}
+		}
+		if n > 0 {
+			return sub.PutBack(batch, n), nil
+		}
+		if err := q.keepBack(ctx, &suspectInHand{from: from, batch: sub.PutBack(batch, 1)}); err != nil {
+			return subscriber.Batch{}, err
+		}
+	}
+	return subscriber.Batch{}, nil
+}
+
+func (q *Quarantine) keepBack(ctx context.Context, s *suspectInHand) error {
+	id := s.id()
+	hasPlace := q.hasPlaceForFailures(id.subscription)
+	if m, _ := q.suspects.look(id); m.blamed && hasPlace {
+		return q.getRidOf(ctx, s, m.detail)
+	}
+	// With no place for it, the job is to fail on it, and not to run on past it.
+	if s.blocks = s.batch.Messages[0].OrderingKey != "" && s.from.From.Ordered() || !hasPlace; s.blocks {
+		q.suspects.blockOthers(id)
+	}
+	q.waiting = append(q.waiting, s)
+	return nil
+}
+
+func (q *Quarantine) hasPlaceForFailures(subscription string) bool {
+	return q.hasPolicy[subscription] || q.deadLetters.Topic != ""
+}
+
+// EndTurn is for when a turn's bundle has ended. finished counts the messages that
+// have been through every step in it, and unfinished says that calls are left.
+func (q *Quarantine) EndTurn(succeeded bool, finished int, unfinished bool) {
+	switch now := time.Now(); {
+	case !succeeded:
+		q.onTrial = nil // A runner may retry on this worker.
+	case q.onTrial == nil:
+		q.suspects.passed(finished, q.began, now)
+	case !unfinished:
+		q.suspects.cleared(*q.onTrial, q.trialBegan, now)
+		q.onTrial = nil
+	}
+}
+
+// Accuse makes a suspect of the message on which a step has failed, after passed
+// others of its turn. It returns the error that says so.
+func (q *Quarantine) Accuse(b *worker.Bundle, id string, passed int, step, cause string) error {
+	promising := q.suspects.failed(messageID{b.Subscription, id}, fmt.Sprintf("%s failed: %s", step, cause), passed, time.Now())
+	if q.hasPolicy[b.Subscription] {
+		worker.Lasted[policyMet](b, "").Store(true)
+	}
+	fix := ""
+	switch {
+	case !q.hasPlaceForFailures(b.Subscription):
+		fix = "; to set such a message aside and go on, give the read source.DeadLetterTopic or the subscription a dead-letter policy"
+	case promising:
+		b.Job().Progress() // Each such restart brings the job nearer to running on.
+	}
+	return fmt.Errorf("%s failed: %.1000s (on message %q of %s)%s", step, cause, id, b.Subscription, fix)
+}

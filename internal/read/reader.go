@@ -1,0 +1,190 @@
+// Package read runs the turns of a source.Read. It takes messages from subscribers
+// and emits them. Package acks decides when they are acked, clock when windows
+// close, and quarantine what becomes of a message on which a step fails.
+package read
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/publisher"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
+	"github.com/beampubsub/beampubsub/internal/read/clock"
+	"github.com/beampubsub/beampubsub/internal/read/quarantine"
+	"github.com/beampubsub/beampubsub/internal/tracing"
+	"github.com/beampubsub/beampubsub/residue"
+)
+
+// Options are those of package source that a reader follows, with their defaults filled in.
+type Options struct {
+	Connection connector.Connection
+
+	TimestampAttribute string
+	StrictTimestamps   bool
+	WatermarkDelay     time.Duration
+	KeepLateTimestamps bool
+
+	IDAttribute        string
+	DuplicateHorizon   time.Duration
+	RemoveRedeliveries bool
+
+	MaxMessages, MaxBytes, Streams int
+	MaxLease, ParkAfter            time.Duration
+
+	DeadLetterTopic string
+
+	StopAfter    int
+	StopWhenIdle time.Duration
+}
+
+// Config describes a read.
+type Config struct {
+	Key string
+	Options
+	Inputs        []Input
+	TimestampFunc func(connector.Message) (time.Time, error)
+	// Plan has no Rule if nothing has planned the read.
+	Plan ackplan.ReadPlan
+}
+
+// Input is one subscription of a read.
+type Input struct {
+	Subscription string
+	Create       *pubsubpb.Subscription
+	// Temporary is true for the subscription through which a topic is read.
+	Temporary bool
+}
+
+// Reader is what one element of a read's DoFn keeps on a worker from turn to turn.
+type Reader struct {
+	Config
+	name string // Among the worker's readers, and the start of its feeds' names.
+	wake chan struct{}
+
+	// turns guards the rest, in case a runner retries a turn that is still running.
+	turns      sync.Mutex
+	feeds      []*feed
+	clock      *clock.Clock
+	quarantine *quarantine.Quarantine
+	kept       keptWorker
+	// expected is the position of the next turn, unless the runner goes back. Zero is any.
+	expected int64
+	emitted  int
+	// first is the feed that the next turn starts with, so that each gets its share.
+	first int
+	// takenWhileBusy is what it has emitted since the steps after a shuffle last caught up.
+	takenWhileBusy acks.Load
+
+	// stopped is set once the reader has stopped pulling, and emittedAll once its last output is committed.
+	stopped, emittedAll atomic.Bool
+}
+
+var errUnplanned = errs.Permanent(errors.New("nothing has planned when the messages of this read are safe to ack, so it reads none: " +
+	"start the pipeline with beamx.Run, beam.Run, ptest or pipelines.Run, on the runner prism or flink, and not with a runner's Execute or --runner universal"))
+
+// wakeChannel lasts through restarts, since a subscriber that is kept must wake its new reader.
+type wakeChannel struct{ c chan struct{} }
+
+// Open returns the worker's reader for an element of a read, with its subscribers open.
+func Open(ctx context.Context, config Config, element string) (*Reader, error) {
+	b, err := worker.Current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if config.Plan.Rule == "" && b.Runner.NeedsPlan {
+		return nil, errUnplanned
+	}
+	name := config.Key + "/" + element
+	r := worker.SharedBy(b, name, func() *Reader { return newReader(b, config, name) })
+	var feeds []*feed
+	for _, in := range config.Inputs {
+		f, err := worker.Open(ctx, r.feedName(in.Subscription), residue.Subscriber, in.Subscription, func() (*feed, error) {
+			return r.openFeed(b, tracing.From(ctx), in)
+		})
+		if err != nil {
+			return nil, err
+		}
+		feeds = append(feeds, f)
+	}
+	r.turns.Lock()
+	defer r.turns.Unlock()
+	r.feeds = feeds
+	return r, nil
+}
+
+func newReader(b *worker.Bundle, c Config, name string) *Reader {
+	r := &Reader{
+		Config: c, name: name, wake: make(chan struct{}, 1),
+		clock:      clock.New(b, clock.Settings{Key: c.Key, Plan: c.Plan, MaxLease: c.MaxLease, WatermarkDelay: c.WatermarkDelay, KeepLateTimestamps: c.KeepLateTimestamps}),
+		quarantine: quarantine.New(b, c.Key, name, publisher.Config{Connection: c.Connection, Topic: c.DeadLetterTopic}),
+	}
+	if b.Job().RestartsHere() {
+		wake := worker.Lasted[wakeChannel](b, name)
+		wake.c = cmp.Or(wake.c, r.wake)
+		r.wake = wake.c
+		b.Job().WatchReader(r.state)
+	}
+	return r
+}
+
+func (r *Reader) feedName(subscription string) string { return r.name + "/" + subscription }
+
+func (r *Reader) wakeUp() {
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+}
+
+// moveTo starts the turn at position at, whose residual is next.
+func (r *Reader) moveTo(at, next int64) {
+	for _, f := range r.feeds {
+		// At any other position the runner has dropped what the last turns emitted.
+		if f.ledger.Failed() || at != r.expected && r.expected != 0 {
+			f.ledger.StartOver()
+		}
+	}
+	r.expected = next
+}
+
+// state says how far the reader has got with a stop.
+func (r *Reader) state() worker.ReadState {
+	switch {
+	case !r.emittedAll.Load():
+		return worker.Reading
+	case r.clock.Passed().Messages > 0:
+		return worker.AwaitingAcks
+	default:
+		return worker.Settled
+	}
+}
+
+func (r *Reader) stop() {
+	r.stopped.Store(true)
+	for _, f := range r.feeds {
+		f.Stop()
+	}
+}
+
+// exhausted reports whether the read has met its StopAfter or StopWhenIdle.
+func (r *Reader) exhausted() bool {
+	if r.StopAfter > 0 && r.emitted >= r.StopAfter {
+		return true
+	}
+	for _, f := range r.feeds {
+		if quiet, _ := f.Quiet(); r.StopWhenIdle == 0 || quiet < r.StopWhenIdle {
+			return false
+		}
+	}
+	return true
+}

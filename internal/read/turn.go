@@ -1,0 +1,212 @@
+package read
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
+	"github.com/beampubsub/beampubsub/internal/read/clock"
+)
+
+const (
+	// A turn ends busyTurn after its first message, which bounds how long acks
+	// and a stop wait, or after EmptyTurn without one, which bounds how long the
+	// watermark and a checkpoint do. Each turn costs the runner a bundle.
+	busyTurn  = 200 * time.Millisecond
+	EmptyTurn = time.Second
+	// pausedTurn is the length of a turn that takes no messages.
+	pausedTurn = busyTurn / 4
+)
+
+// A Request is what the runner gives a turn.
+type Request struct {
+	// At is the turn's position, and Next the one that the following turn must have.
+	At, Next int64
+	// Truncated says that the runner is draining the read by its restriction.
+	Truncated bool
+	Watermark mtime.Time
+	Emit      func(beam.EventTime, connector.Message)
+	// Probe sends an element down the pipeline with a due time.
+	Probe func(beam.EventTime)
+}
+
+// A turn is one call of the DoFn: the reader emits for a while, and then lets the
+// runner commit that.
+type turn struct {
+	*Reader
+	Request
+	ctx     context.Context
+	bundle  *worker.Bundle
+	tickets *acks.Turn
+
+	timer *time.Timer
+	// over is set by the timer, and looked at between messages, so that a slow
+	// DoFn cannot stretch a turn to a whole batch.
+	over atomic.Bool
+
+	taken acks.Load
+	// passed counts the messages that every step has taken, and finished those that it is done with.
+	passed, finished int
+	// callsLeft says that some call is unfinished, and not given up by a stop.
+	callsLeft bool
+}
+
+// Turn runs one turn. It returns the watermark for the runner, and whether the reader is to have another.
+func (r *Reader) Turn(ctx context.Context, request Request) (watermark mtime.Time, more bool, err error) {
+	r.turns.Lock()
+	defer r.turns.Unlock()
+	r.moveTo(request.At, request.Next)
+	t := &turn{Reader: r, Request: request, ctx: ctx, bundle: worker.BundleOf(ctx)}
+	t.tickets = acks.BeginTurn(t.bundle, r.name)
+	t.bundle.MarkAsSource()
+	t.bundle.OnEnd(func(succeeded bool) { r.quarantine.EndTurn(succeeded, t.finished, t.callsLeft) })
+	r.quarantine.BeginTurn()
+	more, err = t.runGuarded()
+	emittedAll := r.stopped.Load() && !t.callsLeft
+	t.bundle.OnOutcome(func(bool) { r.emittedAll.Store(emittedAll) })
+	return r.clock.Watermark, more, err
+}
+
+// runGuarded runs the turn. If a step fails on a message, its error says which.
+func (t *turn) runGuarded() (more bool, err error) {
+	accuse := func(step, cause string) error {
+		return worker.Fail(t.quarantine.Accuse(t.bundle, t.tickets.Emitting.ID, t.passed, step, cause))
+	}
+	defer func() {
+		// Beam passes a step's error through emit as a panic.
+		panicked := recover()
+		if panicked == nil {
+			return
+		}
+		trace := fmt.Sprint(panicked)
+		if t.tickets.Emitting.ID == "" || worker.FailureIn(trace) != nil {
+			panic(panicked) // It is the connector's own or an assertion's, and says what is wrong.
+		}
+		step, cause, returned := worker.StepErrorIn(trace)
+		if !returned {
+			step, cause, trace = worker.PanickedStep(), "panic: "+trace, string(debug.Stack())
+		}
+		more, err = false, fmt.Errorf("%w\n%s", accuse(step, cause), trace)
+	}()
+	more, err = t.runOnKeptWorker()
+	if err != nil && t.tickets.Emitting.ID != "" && worker.FailureIn(err.Error()) == nil {
+		if step, cause, found := worker.StepErrorIn(err.Error()); found {
+			return false, accuse(step, cause)
+		}
+	}
+	return more, worker.Fail(err)
+}
+
+func (t *turn) run() (more bool, err error) {
+	t.timer = time.AfterFunc(EmptyTurn, func() {
+		t.over.Store(true)
+		t.wakeUp()
+	})
+	defer t.timer.Stop()
+	var clocks []*clock.Feed
+	for _, f := range t.feeds {
+		clocks = append(clocks, f.clock)
+	}
+	if lingers := t.clock.BeginTurn(t.Watermark, clocks); lingers {
+		t.stop()
+		return !t.draining(), t.pause()
+	}
+	callsBefore, _ := t.openCalls()
+	if err := t.read(callsBefore > 0); err != nil {
+		return false, err
+	}
+	end, err := t.emitFinishedCalls()
+	if err != nil {
+		return false, err
+	}
+	calls, oldestCall := t.openCalls()
+	// A stop leaves calls to be handed back, and their windows open.
+	t.finished, t.callsLeft = t.taken.Messages+callsBefore-calls, calls > 0 && end != acks.Stopping
+
+	if err := t.clock.Estimate(t.tickets, clocks, t.taken.Messages > 0); err != nil {
+		return false, err
+	}
+	more = t.goesOn()
+	t.tickets.End(t.MaxLease, t.stopped.Load())
+	for _, due := range t.clock.EndTurn(oldestCall, t.stopped.Load(), more) {
+		t.Probe(due)
+	}
+	if !more && t.Plan.Lingers && !t.draining() {
+		t.clock.Linger()
+		more = true
+	}
+	return more, nil
+}
+
+func (t *turn) openCalls() (n int, oldest mtime.Time) {
+	oldest = mtime.MaxTimestamp
+	for _, f := range t.feeds {
+		calls, at := f.ledger.OpenCalls()
+		n, oldest = n+calls, min(oldest, at)
+	}
+	return n, oldest
+}
+
+func (t *turn) emitFinishedCalls() (end acks.TurnEnd, err error) {
+	switch {
+	case t.draining():
+		end = acks.Stopping
+	case t.starved():
+		end = acks.Starved
+	}
+	if err = t.tickets.EmitFinishedCalls(end); err != nil {
+		// Marked a second time, it would no longer say whether a restart can help.
+		err = cmp.Or(worker.FailureIn(err.Error()), err)
+	}
+	return end, err
+}
+
+// goesOn stops the reader if it is time to, and reports whether it needs another turn.
+func (t *turn) goesOn() bool {
+	draining := t.draining()
+	if draining && !t.callsLeft || t.exhausted() {
+		t.stop()
+	}
+	switch {
+	case t.callsLeft || !t.stopped.Load():
+		return true
+	case draining && t.Plan.HandsBack:
+		// A read that ends closes every window. To hand them back instead, keep
+		// reading nothing until the job is halted.
+		return true
+	default:
+		// A runner that commits by checkpoint does so only while turns go on, or by a drain.
+		return !t.bundle.BeganAfterDrain() && (t.tickets.NeedsCheckpoint() ||
+			slices.ContainsFunc(t.feeds, func(f *feed) bool { return f.ledger.Held(acks.Checkpoint) > 0 }))
+	}
+}
+
+func (t *turn) draining() bool {
+	select {
+	case <-t.bundle.Draining():
+		return true
+	default:
+		return false
+	}
+}
+
+func (t *turn) pause() error {
+	for t.timer.Reset(pausedTurn); !t.over.Load(); {
+		select {
+		case <-t.wake:
+		case <-t.ctx.Done():
+			return context.Cause(t.ctx)
+		}
+	}
+	return nil
+}
