@@ -27,7 +27,7 @@ import (
 //
 // Asking the topic needs roles/pubsub.viewer on it and on its schema, unless
 // [Schema] is given. EncodeAvro takes a [connector.Decoded] as [EncodeJSON] does.
-func EncodeAvro() Option { return encodeAs(encoding{Option: avroOption}) }
+func EncodeAvro() Option { return encodeAs(avroOption, nil) }
 
 // Schema gives [EncodeAvro] or [EncodeProto] the topic's schema and encoding, so
 // that the topic is not asked. For protobuf the encoding is enough.
