@@ -5,16 +5,15 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"os"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/beampubsub/beampubsub/internal/client/names"
+	"github.com/beampubsub/beampubsub/internal/message/bom"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
@@ -76,9 +75,8 @@ func schemaTopics(project string, pairs []string, encodingName string) (created 
 	for _, pair := range pairs {
 		topic, path, _ := cutPair(pair)
 		topic, nameErr := names.Topic(project, topic)
-		saved, readErr := os.ReadFile(path)
-		definition, _, textErr := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
-		if err := cmp.Or(nameErr, readErr, textErr); err != nil {
+		definition, readErr := bom.ReadFile(path, math.MaxInt64)
+		if err := cmp.Or(nameErr, readErr); err != nil {
 			return nil, fmt.Errorf("--schema takes TOPIC:FILE: %w", err)
 		}
 		create := pubsubtest.AvroTopic

@@ -3,16 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/message/bom"
 	"github.com/beampubsub/beampubsub/internal/message/lines"
 	"github.com/beampubsub/beampubsub/internal/message/schema"
 )
@@ -41,12 +37,7 @@ func (f *schemaFlags) resolve(format lines.Format) (*connector.Schema, error) {
 	case schema.CheckEncoding(given.Encoding) != nil:
 		return nil, fmt.Errorf("--schema-encoding is %.100q: want binary or json", f.encoding)
 	}
-	file, err := os.Open(f.path)
-	if err != nil {
-		return nil, fmt.Errorf("--schema: %w", err)
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(encoding.Nop.NewDecoder())), schema.MaxDefinitionBytes+1))
+	text, err := bom.ReadFile(f.path, schema.MaxDefinitionBytes+1)
 	if given.Definition = string(text); err == nil {
 		_, err = schema.Parse(given.Definition)
 	}

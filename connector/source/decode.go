@@ -22,6 +22,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/registry"
+	"github.com/beampubsub/beampubsub/internal/message/bom"
 	"github.com/beampubsub/beampubsub/internal/message/fastjson"
 	"github.com/beampubsub/beampubsub/internal/message/recovered"
 	"github.com/beampubsub/beampubsub/internal/message/schema"
@@ -164,10 +165,8 @@ func (fn *decodeFn) elementOf(ctx context.Context, m connector.Message) (element
 	return element, err
 }
 
-var byteOrderMark = []byte("\uFEFF")
-
 func (fn *decodeFn) fromJSON(_ context.Context, m connector.Message) (beam.T, error) {
-	data := bytes.TrimSpace(bytes.TrimPrefix(m.Data, byteOrderMark))
+	data := bytes.TrimSpace(bom.Trim(m.Data))
 	// encoding/json would silently replace the bytes, and make a zero value of null.
 	switch {
 	case !utf8.Valid(data):

@@ -5,17 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"sync/atomic"
 	"time"
 
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/auth/credentials"
 	"golang.org/x/sync/singleflight"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"google.golang.org/grpc/status"
+
+	"github.com/beampubsub/beampubsub/internal/message/bom"
 )
 
 // maxCredentialsBytes is far above any real file, and keeps a wrong path cheap.
@@ -36,14 +34,7 @@ func findCredentials(path string) (*auth.Credentials, error) {
 }
 
 func readCredentials(path string, options *credentials.DetectOptions) (*auth.Credentials, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	// Windows tools save JSON with a byte order mark, or as UTF-16.
-	text := transform.NewReader(f, unicode.BOMOverride(transform.Nop))
-	content, err := io.ReadAll(io.LimitReader(text, maxCredentialsBytes))
+	content, err := bom.ReadFile(path, maxCredentialsBytes)
 	if err != nil {
 		return nil, err
 	}

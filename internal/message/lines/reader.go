@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/encoding"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/message/bom"
 )
 
 // The longest lines that are read. They bound memory; whether a shorter line
@@ -117,7 +118,7 @@ func (r *Reader) nextLine() ([]byte, error) {
 		if r.scanner.Scan() {
 			r.scanned++
 			// Files joined with cat have a mark at the start of each.
-			return bytes.TrimPrefix(r.scanner.Bytes(), []byte("\ufeff")), nil
+			return bom.Trim(r.scanner.Bytes()), nil
 		}
 		if r.ended = r.scanner.Err(); r.ended != nil {
 			r.scanned++
@@ -146,7 +147,7 @@ func (r *Reader) split(data []byte, atEOF bool) (advance int, line []byte, err e
 }
 
 func (r *Reader) splitAt(ending byte, data []byte, atEOF bool) (advance int, line []byte, err error) {
-	const decoration = len("\ufeff\r")
+	const decoration = len(bom.Mark + "\r")
 	switch i := bytes.IndexByte(data[r.searched:], ending); {
 	case i >= 0:
 		advance, line = r.searched+i+1, data[:r.searched+i]

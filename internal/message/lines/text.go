@@ -7,8 +7,8 @@ import (
 	"io"
 
 	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/beampubsub/beampubsub/internal/message/bom"
 )
 
 // textReader decodes its input as a byte order mark says, and without one as
@@ -46,8 +46,8 @@ func (t *textReader) open() (io.Reader, error) {
 		return nil, errors.New("the input is a zip archive or a spreadsheet: save it as text")
 	case begins("\xff\xfe\x00\x00"), begins("\x00\x00\xfe\xff"):
 		return nil, errors.New("the input is UTF-32: save it as UTF-8")
-	case len(head) == 2 && head[1] == '\n': // BOMOverride would hold this line back until a third byte came.
+	case len(head) == 2 && head[1] == '\n': // The search for a mark would hold this line back until a third byte came.
 		return t.unmarked.NewDecoder().Reader(buffered), nil
 	}
-	return transform.NewReader(buffered, unicode.BOMOverride(t.unmarked.NewDecoder())), nil
+	return bom.NewReader(buffered, t.unmarked), nil
 }

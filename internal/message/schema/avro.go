@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/avro/atype"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/message/bom"
 )
 
 // avroSchema is the library's codec for a schema, and the schema as a graph.
@@ -143,7 +144,7 @@ func (n *node) logical() string {
 // decode reads data that was written by a, with a codec that was made for it.
 func (a *avroSchema) decode(codec *avro.Schema, data []byte, e connector.Encoding, target any, options ...avro.Opt) error {
 	if e == connector.JSONEncoding {
-		return withoutPrefix(codec.DecodeJSON(trimMark(data), target, options...))
+		return withoutPrefix(codec.DecodeJSON(bom.Trim(data), target, options...))
 	}
 	if err := checkBinary(a.root, data, false); err != nil {
 		return err

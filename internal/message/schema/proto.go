@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/message/bom"
 )
 
 // parseProto returns the one top-level message of a .proto file, which may
@@ -45,7 +46,7 @@ func MarshalProto(m proto.Message, e connector.Encoding) (data []byte, err error
 func unmarshalProto(d protoreflect.MessageDescriptor, data []byte, e connector.Encoding) (*dynamicpb.Message, error) {
 	m := dynamicpb.NewMessage(d)
 	if e == connector.JSONEncoding {
-		data = trimMark(data)
+		data = bom.Trim(data)
 		return m, inJSONField(data, protojson.UnmarshalOptions{RecursionLimit: maxDepth}.Unmarshal(data, m))
 	}
 	return m, tidyProtoError(proto.UnmarshalOptions{RecursionLimit: maxDepth}.Unmarshal(data, m))

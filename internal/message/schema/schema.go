@@ -3,7 +3,6 @@
 package schema
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/message/bom"
 )
 
 const (
@@ -21,8 +21,6 @@ const (
 
 	// maxDepth is how deep the records, arrays and maps of a value may nest.
 	maxDepth = 250
-
-	byteOrderMark = "\uFEFF"
 )
 
 var errTooDeep = fmt.Errorf("the value nests more than %d deep", maxDepth)
@@ -52,7 +50,7 @@ func Parse(definition string) (s *Schema, err error) {
 		return nil, fmt.Errorf("the definition is longer than %d bytes, which is Pub/Sub's limit", MaxDefinitionBytes)
 	}
 	s = &Schema{}
-	switch text := strings.TrimPrefix(definition, byteOrderMark); {
+	switch text := bom.Trim(definition); {
 	case strings.TrimSpace(text) == "":
 		return nil, errors.New("the definition is empty")
 	case !utf8.ValidString(text):
@@ -102,5 +100,3 @@ func (s *Schema) AppendJSON(dst, data []byte, e connector.Encoding) ([]byte, err
 	}
 	return appendPlainProto(dst, s.proto, data, e)
 }
-
-func trimMark(text []byte) []byte { return bytes.TrimPrefix(text, []byte(byteOrderMark)) }
