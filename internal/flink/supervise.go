@@ -179,7 +179,7 @@ func (r *supervisor) noteFailure(f Exception, state State) error {
 	ranBefore := r.lastFailure != Exception{} || r.continues()
 	r.lastFailure, r.checkpointsAtFailure = f, r.checkpoints
 	err := r.explain(f.Trace)
-	if ranBefore && errs.SaysNeverAnswered(err) {
+	if ranBefore && errors.Is(err, errs.ErrNeverAnswered) {
 		err = &jobservice.JobError{Cause: errors.New(err.Error()), Trace: f.Trace} // no longer permanent
 	}
 	switch {

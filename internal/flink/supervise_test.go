@@ -2,6 +2,7 @@ package flink
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -61,7 +62,7 @@ func TestFlinkPoolIsAwaitedOnlyIfItOnceAnswered(t *testing.T) {
 
 func TestPoolStartedInAnOutageDoesNotEndTheJob(t *testing.T) {
 	fromWorker := func(err error) Exception {
-		return Exception{Timestamp: 2, Trace: "Error received from SDK harness: " + worker.Fail(err).Error()}
+		return Exception{Timestamp: 2, Trace: "Error received from SDK harness: DoFn[UID:1, PID:e2, Name: github.com/beampubsub/beampubsub/connector/source.readFn] failed:\n" + worker.Fail(err).Error()}
 	}
 	silence := fromWorker(errs.NeverAnswered(nil, "projects/p/subscriptions/s", connector.Connection{Emulator: "127.0.0.1:1"}))
 	lostPool := Exception{Timestamp: 1, Trace: "CANCELLED: client cancelled"}
@@ -70,10 +71,11 @@ func TestPoolStartedInAnOutageDoesNotEndTheJob(t *testing.T) {
 		failures   []Exception
 		ends       bool
 	}{
-		"a wrong address":        {"", []Exception{silence}, true},
-		"a pool that restarted":  {"", []Exception{lostPool, silence, silence}, false},
-		"a job that was resumed": {"s3://c/chk-1", []Exception{silence}, false},
-		"another lasting fault":  {"", []Exception{lostPool, fromWorker(errs.Permanent(errors.New("no permission")))}, true},
+		"a wrong address":         {"", []Exception{silence}, true},
+		"a pool that restarted":   {"", []Exception{lostPool, silence, silence}, false},
+		"a job that was resumed":  {"s3://c/chk-1", []Exception{silence}, false},
+		"a fault that quotes one": {"", []Exception{lostPool, fromWorker(errs.Permanent(fmt.Errorf("bad message %q", silence.Trace)))}, true},
+		"another lasting fault":   {"", []Exception{lostPool, fromWorker(errs.Permanent(errors.New("no permission")))}, true},
 	} {
 		r := &supervisor{Settings: Settings{Restarts: 10, ResumeFrom: c.resumeFrom}}
 		var err error

@@ -43,7 +43,7 @@ func Summarize(all ...error) error {
 var (
 	doFnPanic  = regexp.MustCompile(`panic: ([^\n]*)`)
 	prismPanic = regexp.MustCompile(`panic in (?:stage|ElementManager)\.[^:]*: ([^,\n]*)`)
-	undeclared = regexp.MustCompile(`[^\n]*(not found\. Register|failed to find external key|unregistered)[^\n]*`)
+	undeclared = regexp.MustCompile(`[^\n]*not found\. Register[^\n]*`)
 )
 
 // Explain turns a job's outcome into a [JobError] with a cause of one line.
@@ -60,13 +60,14 @@ func CauseIn(trace string) error {
 	if cause := worker.FailureIn(trace); cause != nil {
 		return cause
 	}
-	if match := undeclared.FindString(trace); match != "" {
+	runners, _, _ := worker.SplitTrace(trace)
+	if match := undeclared.FindString(runners); match != "" {
 		return errs.Permanent(fmt.Errorf("a DoFn, function or type is not registered with Beam: %s", strings.TrimSpace(match)))
 	}
 	if step, cause, found := worker.StepErrorIn(trace); found {
 		return fmt.Errorf("%s failed: %s", step, cause)
 	}
-	if match := prismPanic.FindStringSubmatch(trace); match != nil {
+	if match := prismPanic.FindStringSubmatch(runners); match != nil {
 		return fmt.Errorf("the embedded runner failed, through no fault of the pipeline: %s", match[1])
 	}
 	if match := doFnPanic.FindString(trace); match != "" {

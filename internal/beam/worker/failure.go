@@ -3,6 +3,7 @@ package worker
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 
@@ -10,44 +11,53 @@ import (
 )
 
 // A DoFn's error reaches the submitter only as text, deep inside Beam's trace
-// and perhaps Flink's. These marks let it be found again.
+// and perhaps Flink's. These marks let it be found again. A payload can hold
+// them too, so they count only as the first line of one of our own DoFns' errors.
 const (
-	opening      = "beampubsub failed: "
-	mayPass      = " [a restart may help]"
-	cannotPass   = " [a restart cannot help]"
-	maxLineBytes = 2000
+	opening       = "beampubsub failed: "
+	mayPass       = " [a restart may help]"
+	cannotPass    = " [a restart cannot help]"
+	neverAnswered = " [a restart cannot help, unless it has answered before]"
+	maxLineBytes  = 2000
 )
 
-var marked = regexp.MustCompile(regexp.QuoteMeta(opening) + `(.*?)(` + regexp.QuoteMeta(mayPass) + `|` + regexp.QuoteMeta(cannotPass) + `)`)
+var (
+	marked = regexp.MustCompile(`^` + opening + `(.*)( \[a restart [^\]\n]*\])`) // the line's last mark
+	kinds  = map[string]error{cannotPass: errs.ErrPermanent, neverAnswered: errs.ErrNeverAnswered}
+
+	module  = strings.TrimSuffix(reflect.TypeFor[Job]().PkgPath(), "internal/beam/worker")
+	ownStep = regexp.MustCompile(`^` + regexp.QuoteMeta(module) + `(connector/[a-z]+|internal/[a-z/]+|pipelines)\.`)
+)
 
 // Fail wraps the error that a DoFn returns, so that [FailureIn] can find it.
 // It returns nil for nil.
 func Fail(err error) error {
-	if err == nil {
-		return nil
-	}
 	mark := mayPass
-	if errs.IsPermanent(err) {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, errs.ErrNeverAnswered):
+		mark = neverAnswered
+	case errs.IsPermanent(err):
 		mark = cannotPass
 	}
-	// Users' text inside the error must not pass for a mark.
-	line := strings.NewReplacer("\n", "; ", " [a restart ", " (a restart ").Replace(err.Error())
-	return fmt.Errorf("%s%.*s%s", opening, maxLineBytes, line, mark)
+	return fmt.Errorf("%s%.*s%s", opening, maxLineBytes, strings.ReplaceAll(err.Error(), "\n", "; "), mark)
 }
 
 // FailureIn returns the error that was given to [Fail], with its permanence, or
-// that of a failed assertion. It is nil if a runner's trace holds neither.
-func FailureIn(trace string) error {
-	if failed := assertionIn(trace); failed != nil {
-		return failed
+// that of a failed assertion. It is nil if the text holds neither. The text is a
+// runner's trace, an error of Beam's or of Fail's, or a [PanicText].
+func FailureIn(text string) error {
+	switch _, step, said := SplitTrace(text); {
+	case strings.HasPrefix(text, opening):
+	case ownStep.MatchString(step):
+		text = said
+	case strings.HasPrefix(step, AssertionPackage): // A restart would only repeat it.
+		return errs.Permanent(errors.New("an assertion failed: " + strings.TrimSpace(stackTrace.Split(said, 2)[0])))
 	}
-	match := marked.FindStringSubmatch(trace)
-	switch {
-	case match == nil:
+	match := marked.FindStringSubmatch(text)
+	if match == nil {
 		return nil
-	case match[2] == cannotPass:
-		return errs.Permanent(errors.New(match[1]))
-	default:
-		return errors.New(match[1])
 	}
+	return errs.Mark(errors.New(match[1]), kinds[match[2]])
 }

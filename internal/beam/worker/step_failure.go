@@ -1,24 +1,43 @@
 package worker
 
 import (
-	"errors"
+	"fmt"
 	"regexp"
 	"runtime"
 	"strings"
-
-	"github.com/beampubsub/beampubsub/internal/client/errs"
 )
 
-// doFnError finds what a DoFn returned, below Beam's account of the DoFn.
-var doFnError = regexp.MustCompile(`DoFn\[UID:\d+, PID:[^,]*, Name: ([^\]]*)\] (?:returned error|failed):?\s*(?:caused by:)?\s*([^\n]*)`)
+// quoting finds where Beam begins to repeat a DoFn's error, a panic's value or a decoder's error.
+var quoting = regexp.MustCompile(`DoFn\[UID:\d+, PID:.*?, Name: (.*?)\] failed:\s*|panic: |decode failed`)
+
+// SplitTrace parts the words of Beam and the runner from what they quote. That
+// may hold any payload, even an earlier trace, so nothing in it is taken for
+// theirs. step is the full name of the DoFn that said it, if one returned an error.
+func SplitTrace(trace string) (runners, step, said string) {
+	at := quoting.FindStringSubmatchIndex(trace)
+	if at == nil {
+		return trace, "", ""
+	}
+	if at[2] >= 0 {
+		step = trace[at[2]:at[3]]
+	}
+	return trace[:at[0]], step, trace[at[1]:]
+}
 
 // StepErrorIn finds, in the text of one of Beam's errors, the DoFn that failed and what it said.
 func StepErrorIn(text string) (step, cause string, found bool) {
-	match := doFnError.FindStringSubmatch(text)
-	if match == nil {
-		return "", "", false
+	_, step, said := SplitTrace(text)
+	cause, _, _ = strings.Cut(said, "\n")
+	return shortName(step), cause, step != ""
+}
+
+// PanicText words a recovered value as Beam would. Only its type tells a later
+// step's error, which emit passes on as a panic, from a copy of one in a payload.
+func PanicText(panicked any) string {
+	if fmt.Sprintf("%T", panicked) == "*exec.doFnError" {
+		return fmt.Sprint(panicked)
 	}
-	return shortName(match[1]), match[2], true
+	return fmt.Sprint("panic: ", panicked)
 }
 
 // AssertionPackage begins the name of each DoFn of Beam's package passert.
@@ -26,17 +45,6 @@ const AssertionPackage = "github.com/apache/beam/sdks/v2/go/pkg/beam/testing/pas
 
 // stackTrace finds the start of Go's or of Java's.
 var stackTrace = regexp.MustCompile(`\n(goroutine \d|\tat )`)
-
-// assertionIn returns all the lines of what an assertion said, as a permanent
-// error, if the DoFn that failed is one. A restart would only repeat it.
-func assertionIn(text string) error {
-	at := doFnError.FindStringSubmatchIndex(text)
-	if at == nil || !strings.HasPrefix(text[at[2]:at[3]], AssertionPackage) {
-		return nil
-	}
-	said := stackTrace.Split(text[at[4]:], 2)[0]
-	return errs.Permanent(errors.New("an assertion failed: " + strings.TrimSpace(said)))
-}
 
 // PanickedStep names the DoFn that is panicking. Call it from a deferred function.
 func PanickedStep() string {

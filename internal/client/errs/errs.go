@@ -13,22 +13,32 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 )
 
-type permanent struct{ error }
+var (
+	// ErrPermanent matches every error that was marked by [Permanent].
+	ErrPermanent = errors.New("a restart cannot mend this failure")
+	// ErrNeverAnswered matches the silence of [NeverAnswered]. It is permanent too.
+	ErrNeverAnswered = Permanent(errors.New("the endpoint has never answered"))
+)
 
-// ErrPermanent matches every error that was marked by [Permanent].
-var ErrPermanent = errors.New("a restart cannot mend this failure")
+type marked struct {
+	error
+	kind error
+}
 
-func (permanent) Is(target error) bool { return target == ErrPermanent }
+func (m marked) Is(target error) bool { return errors.Is(m.kind, target) }
 
-func (p permanent) Unwrap() error { return p.error }
+func (m marked) Unwrap() error { return m.error }
 
-// Permanent marks err as one that a restart cannot cure.
-func Permanent(err error) error {
+// Mark makes err match kind, and leaves its text as it is.
+func Mark(err, kind error) error {
 	if err == nil {
 		return nil
 	}
-	return permanent{err}
+	return marked{err, kind}
 }
+
+// Permanent marks err as one that a restart cannot cure.
+func Permanent(err error) error { return Mark(err, ErrPermanent) }
 
 // IsPermanent reports whether err was marked by Permanent.
 func IsPermanent(err error) bool { return errors.Is(err, ErrPermanent) }
@@ -77,7 +87,7 @@ func NeverAnswered(cause error, resource string, c connector.Connection) error {
 	if status.Code(cause) == codes.Unauthenticated {
 		return Permanent(Explain(cause, resource, c))
 	}
-	return Permanent(fmt.Errorf("%w; if it is slow to start, use %s", NoAnswer(cause, resource, c), Setting("pipelines.Wait", "--wait")))
+	return Mark(fmt.Errorf("%w; if it is slow to start, use %s", NoAnswer(cause, resource, c), Setting("pipelines.Wait", "--wait")), ErrNeverAnswered)
 }
 
 // NoAnswer says that a call on resource got no answer. cause may be nil.
