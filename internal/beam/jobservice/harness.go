@@ -2,6 +2,7 @@ package jobservice
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -11,6 +12,7 @@ import (
 	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/util/grpcx"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
 	"github.com/beampubsub/beampubsub/internal/beam/timerfix"
@@ -22,6 +24,7 @@ type tap struct {
 	stop   context.CancelFunc  // ends the worker
 	sent   func(bundle string) // notes that a bundle gave the runner something to keep
 	halted func() bool         // reports that DoFns must get no more input
+	unfit  error               // if set, the answer to every instruction
 }
 
 type tapKey struct{}
@@ -29,27 +32,37 @@ type tapKey struct{}
 // runHarness runs one worker until ctx ends or the runner lets go of it, and calls stop then.
 func runHarness(ctx context.Context, stop context.CancelFunc, req *fnpb.StartWorkerRequest) error {
 	defer stop()
-	ctx, sent := worker.WatchOutput(ctx)
-	job := ctx
-	halted := func() bool { return worker.Halted(job) }
-	ctx = grpcx.WriteWorkerID(context.WithValue(ctx, tapKey{}, tap{stop, sent, halted}), req.GetWorkerId())
+	ctx, sent := worker.WatchOutput(grpcx.WriteWorkerID(ctx, req.GetWorkerId()))
+	job, t := ctx, &tap{stop: stop, sent: sent}
+	t.halted = func() bool { return t.unfit != nil || worker.Halted(job) }
+	ctx = context.WithValue(ctx, tapKey{}, t)
 
-	var opts harness.Options
-	if endpoint := req.GetProvisionEndpoint().GetUrl(); endpoint != "" {
-		// Without an answer the worker goes on, with one reader and no optional features.
-		info, _ := tools.ProvisionInfo(ctx, endpoint)
-		opts.RunnerCapabilities = info.GetRunnerCapabilities()
-		parallelism := info.GetPipelineOptions().GetFields()[optionKey("parallelism")]
-		ctx = worker.WithParallelism(ctx, int(parallelism.GetNumberValue()))
-		option := func(name string) string {
-			return info.GetPipelineOptions().GetFields()[optionKey(name)].GetStringValue()
-		}
-		ctx = worker.WithForeignStreams(worker.WithSeries(ctx, option(SeriesOption)), strings.Fields(option(ForeignStreamsOption)))
-		if option(standInsOption) != "" {
-			ctx = timerfix.WithStandIns(ctx)
-		}
+	// A worker without its options still connects, and fails its first bundle. Flink would
+	// wait for ever for one that stayed away, and Prism panics if a pool refuses to start one.
+	info, err := provisionInfo(ctx, req.GetProvisionEndpoint().GetUrl())
+	if err != nil {
+		t.unfit = fmt.Errorf("the worker could not fetch its job's options from the runner: %w", err)
 	}
+	option := func(name string) *structpb.Value { return info.GetPipelineOptions().GetFields()[optionKey(name)] }
+	ctx = worker.Options{
+		Parallelism:    int(option("parallelism").GetNumberValue()),
+		Series:         option(SeriesOption).GetStringValue(),
+		ForeignStreams: strings.Fields(option(ForeignStreamsOption).GetStringValue()),
+	}.Attach(ctx)
+	if option(standInsOption).GetStringValue() != "" {
+		ctx = timerfix.WithStandIns(ctx)
+	}
+	opts := harness.Options{RunnerCapabilities: info.GetRunnerCapabilities()}
 	return harness.MainWithOptions(ctx, req.GetLoggingEndpoint().GetUrl(), req.GetControlEndpoint().GetUrl(), opts)
+}
+
+func provisionInfo(ctx context.Context, endpoint string) (*fnpb.ProvisionInfo, error) {
+	if endpoint == "" {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second) // Prism waits a minute for a worker.
+	defer cancel()
+	return tools.ProvisionInfo(ctx, endpoint)
 }
 
 // The dialer is the one place where Beam lets us at a harness's streams. Workers that are not
@@ -57,7 +70,7 @@ func runHarness(ctx context.Context, stop context.CancelFunc, req *fnpb.StartWor
 func init() {
 	dial := grpcx.Dial
 	grpcx.Dial = func(ctx context.Context, endpoint string, timeout time.Duration) (*grpc.ClientConn, error) {
-		t, ours := ctx.Value(tapKey{}).(tap)
+		t, ours := ctx.Value(tapKey{}).(*tap)
 		if !ours {
 			return dial(ctx, endpoint, timeout)
 		}
@@ -83,13 +96,13 @@ func prepareStage(ctx context.Context, method string, req, reply any, conn *grpc
 	return err
 }
 
-func (t tap) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+func (t *tap) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	stream, err := open(ctx, desc, conn, method, opts...)
 	switch {
 	case err != nil:
 		return nil, err
 	case strings.HasSuffix(method, ".BeamFnControl/Control"):
-		return &controlStream{ClientStream: stream, stop: t.stop}, nil
+		return &controlStream{ClientStream: stream, tap: t}, nil
 	default:
 		return dataStream{stream, t}, nil
 	}
@@ -99,7 +112,7 @@ func (t tap) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.Cl
 // halted it empties what comes in, so that bundles run on nothing.
 type dataStream struct {
 	grpc.ClientStream
-	tap
+	*tap
 }
 
 func (s dataStream) RecvMsg(m any) error {
@@ -143,7 +156,7 @@ func (s dataStream) SendMsg(m any) error {
 // that ends at that moment, as a cancelled bundle does, would crash the process.
 type controlStream struct {
 	grpc.ClientStream
-	stop       context.CancelFunc
+	*tap
 	unanswered sync.WaitGroup
 }
 
@@ -161,6 +174,9 @@ func (s *controlStream) RecvMsg(m any) error {
 func (s *controlStream) SendMsg(m any) error {
 	defer s.unanswered.Done()
 	if response, ok := m.(*fnpb.InstructionResponse); ok {
+		if s.unfit != nil {
+			response.Error = s.unfit.Error()
+		}
 		// An error that quotes binary data would not encode, and its text would be lost.
 		response.Error = strings.ToValidUTF8(response.Error, "\uFFFD")
 	}

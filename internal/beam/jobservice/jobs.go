@@ -40,7 +40,7 @@ func optionKey(name string) string { return "beam:option:" + name + ":v1" }
 const (
 	// SeriesOption is the value of worker.Series.
 	SeriesOption = "beampubsub_series"
-	// ForeignStreamsOption is the IDs for worker.WithForeignStreams, with spaces between them.
+	// ForeignStreamsOption is worker.Options.ForeignStreams, with spaces between them.
 	ForeignStreamsOption = "beampubsub_foreign_streams"
 	// standInsOption is set if the job has been through letTimersDrain.
 	standInsOption = "beampubsub_stand_ins"

@@ -34,7 +34,7 @@ func TestEverySubtaskGetsOneReader(t *testing.T) {
 		t.Errorf("got %d readers without a parallelism, want 1", len(keys))
 	}
 	for _, n := range []int{1, 2, 3, 85, 86, 1000, MaxParallelism} {
-		keys := ReaderKeys(WithParallelism(t.Context(), n))
+		keys := ReaderKeys(Options{Parallelism: n}.Attach(t.Context()))
 		for i := range n {
 			if got := subtaskOf(keys[i], n); got != i {
 				t.Fatalf("of %d readers, number %d is in subtask %d", n, i, got)

@@ -12,20 +12,12 @@ import (
 // MaxParallelism is Flink's limit.
 const MaxParallelism = 1 << 15
 
-type parallelismKey struct{}
-
-// WithParallelism returns the context for a harness of a job that Flink runs in n subtasks.
-func WithParallelism(ctx context.Context, n int) context.Context {
-	return context.WithValue(ctx, parallelismKey{}, min(n, MaxParallelism))
-}
-
 // ReaderKeys returns one element for each of the job's subtasks, and one in all
 // on Prism. Flink runs a splittable DoFn where its element's hash falls, so
 // arbitrary elements would leave a third of the subtasks with none. Checkpoints
 // keep message IDs under these keys too, so they must not change.
 func ReaderKeys(ctx context.Context) [][]byte {
-	n, _ := ctx.Value(parallelismKey{}).(int)
-	keys := make([][]byte, max(n, 1))
+	keys := make([][]byte, min(max(optionsOf(ctx).Parallelism, 1), MaxParallelism))
 	for candidate, missing := 0, len(keys); missing > 0; candidate++ {
 		key := []byte(strconv.Itoa(candidate))
 		if i := subtaskOf(key, len(keys)); keys[i] == nil {
