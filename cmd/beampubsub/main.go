@@ -6,6 +6,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"log/slog"
 	"os"
 	"regexp"
 	"slices"
@@ -17,7 +18,7 @@ import (
 	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/harness/init" // Beam's worker mode.
 
 	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/progress"
-	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/monitoring"
 )
@@ -49,9 +50,9 @@ type app struct {
 }
 
 func main() {
-	errs.NameFlags()
 	if startedByBeam(os.Args[1:]) {
 		flag.Parse()
+		jobservice.SetWorkerLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{ReplaceAttr: attrInFlags})))
 		beam.Init() // Serves as a worker, and exits.
 	}
 	a := &app{console: progress.NewConsole(os.Stderr)}

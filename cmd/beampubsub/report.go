@@ -52,18 +52,18 @@ func logFormatOf(args []string) logFormat {
 }
 
 func (a *app) logger() *slog.Logger {
-	options := &slog.HandlerOptions{Level: slog.LevelInfo}
+	options := &slog.HandlerOptions{Level: slog.LevelInfo, ReplaceAttr: attrInFlags}
 	if a.verbose {
 		options.Level = slog.LevelDebug
 	}
 	if a.logFormat != jsonLog {
 		return slog.New(slog.NewTextHandler(a.console, options))
 	}
-	options.ReplaceAttr = func(_ []string, attr slog.Attr) slog.Attr {
+	options.ReplaceAttr = func(groups []string, attr slog.Attr) slog.Attr {
 		if attr.Value.Kind() == slog.KindDuration { // It would be a bare count of nanoseconds.
 			return slog.String(attr.Key, attr.Value.Duration().String())
 		}
-		return attr
+		return attrInFlags(groups, attr)
 	}
 	return slog.New(slog.NewJSONHandler(a.console, options))
 }
@@ -96,7 +96,7 @@ func (a *app) complain(err error) {
 		a.logger().Error("the command failed", "error", text)
 		return
 	}
-	parts := strings.Split(strings.ReplaceAll(text, "\t", "  "), "\n")
+	parts := strings.Split(strings.ReplaceAll(inFlags(text), "\t", "  "), "\n")
 	for i := range parts {
 		parts[i] = lines.Escape(parts[i])
 	}

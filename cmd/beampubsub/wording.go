@@ -1,0 +1,68 @@
+package main
+
+import (
+	"log/slog"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// flagWords has the command's words for those with which the library names its options.
+var flagWords = map[string]string{
+	"sink.Write: ":  "", // The command's user has called no transform.
+	"source.Read: ": "",
+
+	"--environment_config or Flink.WorkerPool":    "--worker-pool",
+	"--job_name or Flink.JobName":                 "--job-name",
+	"Flink.RESTURL":                               "--flink-rest",
+	"Flink.ResumeFrom":                            "--resume-from",
+	"archive.FileBytes":                           "--file-bytes",
+	"pipelines.AtStop":                            "--at-stop",
+	"pipelines.AtStop(pipelines.FireWindows)":     "--at-stop fire",
+	"pipelines.AtStop(pipelines.HandBackWindows)": "--at-stop hand-back",
+	"pipelines.AtStop(pipelines.KeepWindows)":     "--at-stop keep",
+	"pipelines.Wait":                              "--wait",
+	"sink.DeadLetterTopic":                        "--dead-letter-topic",
+	"sink.DeliveryTimeout":                        "--delivery-timeout",
+	"sink.Linger":                                 "--linger",
+	"sink.MaxRefusals":                            "--max-refusals",
+	"source.MaxLease":                             "--max-lease",
+	"source.Read with source.RemoveRedeliveries":  "--exact",
+	"source.RemoveRedeliveries":                   "--exact",
+	"source.Schema":                               "--schema",
+	"source.StopWhenIdle or source.StopAfter":     "--until-idle",
+	"source.WatermarkDelay":                       "--watermark-delay",
+
+	"a named job on Flink: give --runner flink and --job_name, or pipelines.OnFlink with a JobName": "--runner flink and --job-name",
+	"make such messages smaller before the sink, or take them from the Failed output instead":       "or relay them to a topic that accepts them",
+	"sink.DeadLetterTopic, sink.DropFailures, or a transform that reads the Failed output":          "--dead-letter-topic",
+	"stop it with pipelines.AtStop(pipelines.FireWindows)":                                          "stop it; if it has --exact, let it end by --until-idle",
+}
+
+// phrase matches the longest of an entry, a quotation (which may have been cut
+// short), and a word or path. So users' text is passed over whole.
+var phrase = func() *regexp.Regexp {
+	entries := regexp.QuoteMeta(strings.Join(slices.Collect(maps.Keys(flagWords)), "\n"))
+	pattern := regexp.MustCompile(`"(\\.|[^"\\\n])*"?|[\w./~+%-]*[\w/]|` + strings.ReplaceAll(entries, "\n", "|"))
+	pattern.Longest()
+	return pattern
+}()
+
+// inFlags rewords an error or a log line of the library's for the command's user.
+func inFlags(text string) string {
+	return phrase.ReplaceAllStringFunc(text, func(found string) string {
+		if words, ok := flagWords[found]; ok {
+			return words
+		}
+		return found
+	})
+}
+
+// attrInFlags rewords a log line's message and error. Other attributes hold users' values.
+func attrInFlags(_ []string, attr slog.Attr) slog.Attr {
+	if attr.Key == slog.MessageKey || attr.Key == "error" || attr.Key == "why" {
+		return slog.String(attr.Key, inFlags(attr.Value.String()))
+	}
+	return attr
+}
