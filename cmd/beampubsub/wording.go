@@ -28,7 +28,6 @@ var flagWords = map[string]string{
 	"sink.Linger":                                 "--linger",
 	"sink.MaxRefusals":                            "--max-refusals",
 	"source.MaxLease":                             "--max-lease",
-	"source.Read with source.RemoveRedeliveries":  "--exact",
 	"source.RemoveRedeliveries":                   "--exact",
 	"source.Schema":                               "--schema",
 	"source.StopWhenIdle or source.StopAfter":     "--until-idle",

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/limits"
 	"github.com/beampubsub/beampubsub/internal/client/names"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
@@ -43,10 +42,9 @@ func (c *config) checkTogether() error {
 	case c.Drop && c.DeadLetterTopic != "":
 		return errors.New("sink.DropFailures and sink.DeadLetterTopic exclude each other")
 	case c.DeadLetterTopic != "" && c.DeadLetterTopic == c.Publisher.Topic:
-		return fmt.Errorf("%s: %s is the sink's own topic", errs.Setting("sink.DeadLetterTopic", "--dead-letter-topic"), c.DeadLetterTopic)
+		return fmt.Errorf("sink.DeadLetterTopic: %s is the sink's own topic", c.DeadLetterTopic)
 	case c.Publisher.Linger > cmp.Or(c.Publisher.DeliveryTimeout, publisher.DefaultDeliveryTimeout)/8:
-		return fmt.Errorf("%s: %v leaves too little for retries: keep it within an eighth of %s",
-			errs.Setting("sink.Linger", "--linger"), c.Publisher.Linger, errs.Setting("sink.DeliveryTimeout", "--delivery-timeout"))
+		return fmt.Errorf("sink.Linger: %v leaves too little for retries: keep it within an eighth of sink.DeliveryTimeout", c.Publisher.Linger)
 	case c.IDAttribute != "" && c.IDAttribute == c.TimestampAttribute:
 		return fmt.Errorf("sink.IDAttribute and sink.TimestampAttribute are both %q", c.IDAttribute)
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/dial"
-	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/names"
 )
 
@@ -39,7 +38,7 @@ func Write(s beam.Scope, topic string, col beam.PCollection, options ...Option) 
 		err = c.Encoding.accepts(col.Type().Type())
 	}
 	if err != nil {
-		panic(errs.FromTransform("sink.Write", err))
+		panic(fmt.Errorf("sink.Write: %w", err))
 	}
 	return apply(s.Scope("sink.Write"), c, col)
 }

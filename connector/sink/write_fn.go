@@ -217,8 +217,7 @@ func blame(err error) error {
 // explain adds the fix to the error of a message that has no place to go.
 func explain(err error) error {
 	if _, ok := errors.AsType[*accumulator.PoisonError](err); ok {
-		return errs.Permanent(fmt.Errorf("%w: give such messages a place with %s", err,
-			errs.Setting("sink.DeadLetterTopic, sink.DropFailures, or a transform that reads the Failed output", "--dead-letter-topic")))
+		return errs.Permanent(fmt.Errorf("%w: give such messages a place with sink.DeadLetterTopic, sink.DropFailures, or a transform that reads the Failed output", err))
 	}
 	return err
 }

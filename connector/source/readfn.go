@@ -16,7 +16,6 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
-	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/read"
 )
 
@@ -39,7 +38,7 @@ type readFn struct {
 func newReadFn(name string, options []Option) *readFn {
 	cfg, err := newConfig(name, options)
 	if err != nil {
-		panic(errs.FromTransform("source.Read", err).Error())
+		panic("source.Read: " + err.Error())
 	}
 	return &readFn{Key: worker.NewKey(), Config: cfg}
 }

@@ -147,9 +147,7 @@ func (fn *redeliveryFn) volumes() [2]*state.Bag[[]byte] {
 func (fn *redeliveryFn) journalOf(ctx context.Context, stored state.Provider, shardKey []byte) (*dedupe.Journal, error) {
 	// Another runner may retry a bundle, or move a key, and so change the state behind the journal.
 	if worker.Series(ctx) == "" {
-		return nil, errs.Permanent(errors.New(errs.Setting(
-			"source.RemoveRedeliveries needs a named job on Flink: give --runner flink and --job_name, or pipelines.OnFlink with a JobName",
-			"--exact needs --runner flink and --job-name")))
+		return nil, errs.Permanent(errors.New("source.RemoveRedeliveries needs a named job on Flink: give --runner flink and --job_name, or pipelines.OnFlink with a JobName"))
 	}
 	b := worker.BundleOf(ctx)
 	restored := worker.Shared[*dedupe.Journal](b, fn.Key+"/"+b.Task()+"/"+string(shardKey))

@@ -54,9 +54,8 @@ func (g *Group) Add(ctx context.Context, f connector.Failure, counted *metrics.S
 	record := deadletter.Encode(f, time.Now())
 	if _, err := limits.Check(g.Settings.Topic, &record); err != nil {
 		return errs.Permanent(fmt.Errorf("a message with %d bytes of data is too large for dead-letter topic %s, since its record must fit in %d bytes; "+
-			"it was %s (%.300q): mend that cause, %s",
-			len(f.Message.Data), g.Settings.Topic, limits.RequestBytes, f.Reason, f.Detail,
-			errs.Setting("make such messages smaller before the sink, or take them from the Failed output instead", "or relay them to a topic that accepts them")))
+			"it was %s (%.300q): mend that cause, make such messages smaller before the sink, or take them from the Failed output instead",
+			len(f.Message.Data), g.Settings.Topic, limits.RequestBytes, f.Reason, f.Detail))
 	}
 	if tracing.From(ctx) != nil {
 		tracing.CarriedBy(f.Message.Attributes).Into(record.Attributes)

@@ -17,8 +17,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/beampubsub/beampubsub/internal/client/errs"
 )
 
 const requestTimeout = 8 * time.Second
@@ -47,8 +45,8 @@ func Connect(ctx context.Context, restURL string) (*Cluster, error) {
 	var entries []struct{ Key, Value string }
 	if err := c.get(ctx, "/jobmanager/config", &entries); err != nil {
 		c.Close()
-		return nil, fmt.Errorf("no Flink REST API answers at %q (%w): start Flink, or give its address with %s",
-			redact(restURL), err, errs.Setting("Flink.RESTURL", "--flink-rest"))
+		return nil, fmt.Errorf("no Flink REST API answers at %q (%w): start Flink, or give its address with Flink.RESTURL",
+			redact(restURL), err)
 	}
 	config := make(map[string]string)
 	for _, entry := range entries {

@@ -120,15 +120,15 @@ func (r *supervisor) planRun(ctx context.Context, last *history.Run) error {
 	}
 	switch unsure := errors.Is(err, history.ErrUnsure); {
 	case unsure && given == "":
-		return errs.Permanent(fmt.Errorf("job %s cannot be resumed: %w. Give its savepoint with %s; or, if it was drained, delete %s to start afresh",
-			r.name, err, resumeSetting(), r.named.Folder))
+		return errs.Permanent(fmt.Errorf("job %s cannot be resumed: %w. Give its savepoint with Flink.ResumeFrom; or, if it was drained, delete %s to start afresh",
+			r.name, err, r.named.Folder))
 	case errors.Is(err, history.ErrRecordGone):
 		return errs.Permanent(err)
 	case err != nil && !unsure:
 		return err
 	case given != "" && from.Layout != nil:
-		return errs.Permanent(fmt.Errorf("job %s has state of its own in %s, which %s would strand: leave that out, or move %s away",
-			r.name, from.Checkpoint, resumeSetting(), r.named.Folder))
+		return errs.Permanent(fmt.Errorf("job %s has state of its own in %s, which Flink.ResumeFrom would strand: leave that out, or move %s away",
+			r.name, from.Checkpoint, r.named.Folder))
 	case given != "":
 		from = history.Origin{Checkpoint: given, Series: cmp.Or(last.From.Series, history.Afresh().Series)}
 	case from.Layout != nil:
@@ -170,9 +170,9 @@ func (r *supervisor) misfit(difference string) error {
 
 func (r *supervisor) howToDrain() string {
 	if r.Exact {
-		return errs.Setting("let it end by source.StopWhenIdle or source.StopAfter", "let it end by --until-idle")
+		return "let it end by source.StopWhenIdle or source.StopAfter"
 	}
-	return errs.Setting("stop it with pipelines.AtStop(pipelines.FireWindows)", "stop it; if it has --exact, let it end by --until-idle")
+	return "stop it with pipelines.AtStop(pipelines.FireWindows)"
 }
 
 // record stores the planned run, and adds to options what makes Flink keep its
@@ -222,7 +222,7 @@ func (r *supervisor) strandedByName(ctx context.Context, state State) error {
 	case state == Finished && err == nil: // Another submitter of this name has stopped it.
 		return nil
 	case state == Finished:
-		return &ResumeError{text: fmt.Sprintf("job %s was stopped by someone else: unless that was a drain, start it again with %s and that stop's savepoint", r.name, resumeSetting())}
+		return &ResumeError{text: fmt.Sprintf("job %s was stopped by someone else: unless that was a drain, start it again with Flink.ResumeFrom and that stop's savepoint", r.name)}
 	case !r.HoldsAcked, err == nil && from.Checkpoint == "":
 		return nil
 	}

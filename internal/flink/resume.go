@@ -2,8 +2,6 @@ package flink
 
 import (
 	"fmt"
-
-	"github.com/beampubsub/beampubsub/internal/client/errs"
 )
 
 // A ResumeError says where a job left the results of acked messages.
@@ -19,9 +17,7 @@ func resumeFrom(checkpoint, why string) error {
 	return &ResumeError{Checkpoint: checkpoint, text: fmt.Sprintf("%s: %s %s", why, resumeIt(), checkpoint)}
 }
 
-func resumeIt() string { return "run the same pipeline with " + resumeSetting() }
-
-func resumeSetting() string { return errs.Setting("Flink.ResumeFrom", "--resume-from") }
+func resumeIt() string { return "run the same pipeline with Flink.ResumeFrom" }
 
 // unmappedState takes the place of Flink's own advice, which is to drop that state.
 func (r *supervisor) unmappedState() error {

@@ -212,8 +212,8 @@ func (r *supervisor) explain(trace string) error {
 	case strings.Contains(trace, "Error received from SDK harness"):
 		cause = jobservice.CauseIn(trace + "\n" + root) // The last line is the cause if no DoFn is to blame.
 	case strings.Contains(trace, "ExternalEnvironmentFactory.createEnvironment"):
-		cause = fmt.Errorf("a task manager finds no worker pool at %s (%s): start one beside each, and give its address with %s",
-			r.pool, root, errs.Setting("--environment_config or Flink.WorkerPool", "--worker-pool"))
+		cause = fmt.Errorf("a task manager finds no worker pool at %s (%s): start one beside each, and give its address with --environment_config or Flink.WorkerPool",
+			r.pool, root)
 		if r.checkpoints == 0 && r.inARow == 0 && !r.continues() {
 			cause = errs.Permanent(cause) // It has never answered.
 		}

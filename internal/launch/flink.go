@@ -29,11 +29,8 @@ type Flink struct {
 // A job's name is also a folder's, on any file system.
 var jobName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$`)
 
-func jobNameSetting() string { return errs.Setting("--job_name or Flink.JobName", "--job-name") }
-
 func errKeepsWithoutName() error {
-	return fmt.Errorf("%s needs a job on Flink with %s, by which the next start finds its state",
-		errs.Setting("pipelines.AtStop(pipelines.KeepWindows)", "--at-stop keep"), jobNameSetting())
+	return errors.New("pipelines.AtStop(pipelines.KeepWindows) needs a job on Flink with --job_name or Flink.JobName, by which the next start finds its state")
 }
 
 // ResumeError is documented as pipelines.ResumeError.
@@ -87,18 +84,16 @@ func isHostPort(address string) bool {
 // suits reports why the pipeline cannot run with these settings.
 func (f Flink) suits(plan *ackplan.Plan, keepState bool) error {
 	if plan.RemovesRedeliveries() && f.JobName == "" {
-		return fmt.Errorf("%s keeps state from one run to the next, so it needs %s", errs.Setting("source.RemoveRedeliveries", "--exact"), jobNameSetting())
+		return errors.New("source.RemoveRedeliveries keeps state from one run to the next, so it needs --job_name or Flink.JobName")
 	}
 	// Beam's runner spins for ever if a drain finds a group that awaits a checkpoint.
 	// Readers that end by themselves let checkpoints go on until none does.
 	if plan.RemovesRedeliveries() && !keepState {
-		return errors.New(errs.Setting(
-			"a job with source.RemoveRedeliveries cannot be drained at a stop: leave out pipelines.AtStop; to fire its windows, run it with source.StopWhenIdle or source.StopAfter",
-			"a job with --exact cannot be drained at a stop: leave out --at-stop; to fire its windows, run it with --until-idle"))
+		return errors.New("a job with source.RemoveRedeliveries cannot be drained at a stop: leave out pipelines.AtStop; to fire its windows, run it with source.StopWhenIdle or source.StopAfter")
 	}
 	for _, source := range plan.Sources {
 		if f.JobName != "" && source.Describe().OfTopic {
-			return fmt.Errorf("a read of a topic makes a new subscription at each start, so a job with %s would miss messages: read a subscription", jobNameSetting())
+			return errors.New("a read of a topic makes a new subscription at each start, so a job with --job_name or Flink.JobName would miss messages: read a subscription")
 		}
 	}
 	return nil

@@ -88,13 +88,13 @@ func (t *turn) runGuarded() (more bool, err error) {
 		if panicked == nil {
 			return
 		}
-		trace := fmt.Sprint(panicked)
+		trace := worker.PanicText(panicked)
 		if t.tickets.Emitting.ID == "" || worker.FailureIn(trace) != nil {
 			panic(panicked) // It is the connector's own or an assertion's, and says what is wrong.
 		}
 		step, cause, returned := worker.StepErrorIn(trace)
 		if !returned {
-			step, cause, trace = worker.PanickedStep(), "panic: "+trace, string(debug.Stack())
+			step, cause, trace = worker.PanickedStep(), trace, string(debug.Stack())
 		}
 		more, err = false, fmt.Errorf("%w\n%s", accuse(step, cause), trace)
 	}()

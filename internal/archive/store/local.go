@@ -133,7 +133,7 @@ func explainLocal(err error) error {
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("%w: make room on the disk", err)
 	case errors.Is(err, syscall.EFBIG):
-		return errs.Permanent(fmt.Errorf("%w: lower %s", err, errs.Setting("archive.FileBytes", "--file-bytes")))
+		return errs.Permanent(fmt.Errorf("%w: lower archive.FileBytes", err))
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS), errors.Is(err, syscall.ENOTDIR):
 		return errs.Permanent(fmt.Errorf("%w: give a folder that this user can write to", err))
 	}

@@ -44,7 +44,7 @@ func (g *Graph) checkFiles(r *read) error {
 
 func (g inCheckpoints) check(r *read, _ []*read) error {
 	if g.HandBackWindows {
-		return fmt.Errorf("a stop on Flink drains the job, which fires open windows: leave out %s", handBackSetting())
+		return errors.New("a stop on Flink drains the job, which fires open windows: leave out pipelines.AtStop(pipelines.HandBackWindows)")
 	}
 	// The runner stores a side input's values with the coder of another type.
 	if i := slices.IndexFunc(g.steps, hasSideInput); i >= 0 {
@@ -59,13 +59,9 @@ func (g inCheckpoints) check(r *read, _ []*read) error {
 	return nil
 }
 
-func handBackSetting() string {
-	return errs.Setting("pipelines.AtStop(pipelines.HandBackWindows)", "--at-stop hand-back")
-}
-
 func (g inMemory) check(r *read, all []*read) error {
 	if g.RemovesRedeliveries() {
-		return fmt.Errorf("%s needs state that outlives a crash: %s", errs.Setting("source.RemoveRedeliveries", "--exact"), onFlink)
+		return fmt.Errorf("source.RemoveRedeliveries needs state that outlives a crash: %s", onFlink)
 	}
 	if step := g.first(g.sideConsumers(r), g.leadsToWrite); step != nil {
 		return sideInputError(step)
@@ -91,11 +87,11 @@ func (g inMemory) check(r *read, all []*read) error {
 		}
 	}
 	if r.OfTopic && r.plan.HandsBack {
-		return fmt.Errorf("a topic's subscription is deleted at a stop, with all that was handed back: read a named subscription, or leave out %s", handBackSetting())
+		return errors.New("a topic's subscription is deleted at a stop, with all that was handed back: read a named subscription, or leave out pipelines.AtStop(pipelines.HandBackWindows)")
 	}
 	if wait, _ := r.plan.Timing.Wait(); wait+r.WatermarkDelay >= r.MaxLease {
-		return fmt.Errorf("windows, allowed lateness and %s can keep a message for %v, and the watermark is %v behind, but leases end after %v: raise %s above %v",
-			keepFor, wait, r.WatermarkDelay, r.MaxLease, errs.Setting("source.MaxLease", "--max-lease"), wait+r.WatermarkDelay)
+		return fmt.Errorf("windows, allowed lateness and %s can keep a message for %v, and the watermark is %v behind, but leases end after %v: raise source.MaxLease above %v",
+			keepFor, wait, r.WatermarkDelay, r.MaxLease, wait+r.WatermarkDelay)
 	}
 	return nil
 }

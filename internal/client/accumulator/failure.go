@@ -25,8 +25,8 @@ func (e *PoisonError) Error() string {
 
 func tooManyRefusals(topic string, limit int, cause error) error {
 	return errs.Permanent(fmt.Errorf("topic %s refused more than %d messages in a row, so the fault is likely its own (%.1000s): "+
-		"check its schema and settings; if the messages are bad, raise %s, or set it to 0 for no limit",
-		topic, limit, cause.Error(), errs.Setting("sink.MaxRefusals", "--max-refusals")))
+		"check its schema and settings; if the messages are bad, raise sink.MaxRefusals, or set it to 0 for no limit",
+		topic, limit, cause.Error()))
 }
 
 // fail refuses the bundle's further appends. What it has appended goes on.

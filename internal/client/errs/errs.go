@@ -87,7 +87,7 @@ func NeverAnswered(cause error, resource string, c connector.Connection) error {
 	if status.Code(cause) == codes.Unauthenticated {
 		return Permanent(Explain(cause, resource, c))
 	}
-	return Mark(fmt.Errorf("%w; if it is slow to start, use %s", NoAnswer(cause, resource, c), Setting("pipelines.Wait", "--wait")), ErrNeverAnswered)
+	return Mark(fmt.Errorf("%w; if it is slow to start, use pipelines.Wait", NoAnswer(cause, resource, c)), ErrNeverAnswered)
 }
 
 // NoAnswer says that a call on resource got no answer. cause may be nil.

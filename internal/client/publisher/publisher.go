@@ -234,6 +234,6 @@ func (p *Publisher) expired(topic string, cause error) error {
 	if cause == nil {
 		cause = errors.New("no answer in time")
 	}
-	return fmt.Errorf("topic %s at %s did not take a message within %v (%q): check the network and the service, or raise %s",
-		topic, errs.Address(p.config.Connection), p.config.DeliveryTimeout, status.Convert(cause).Message(), errs.Setting("sink.DeliveryTimeout", "--delivery-timeout"))
+	return fmt.Errorf("topic %s at %s did not take a message within %v (%q): check the network and the service, or raise sink.DeliveryTimeout",
+		topic, errs.Address(p.config.Connection), p.config.DeliveryTimeout, status.Convert(cause).Message())
 }

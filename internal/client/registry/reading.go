@@ -84,7 +84,7 @@ func (r *Reading) Of(ctx context.Context, m *connector.Message) (schema.Bound, e
 	}
 	if id != r.checked || id.Name == "" {
 		if err := id.Check(); err != nil {
-			return schema.Bound{}, fmt.Errorf("%w: give the schema with %s", err, givingOption())
+			return schema.Bound{}, fmt.Errorf("%w: give the schema with source.Schema", err)
 		}
 		r.checked = id
 	}
@@ -146,11 +146,9 @@ func (r *Reading) warnOfSecondRevision(id schema.ID) {
 	}
 }
 
-func givingOption() string { return errs.Setting("source.Schema", "--schema") }
-
 func fetchError(m *connector.Message, err error) error {
 	if errors.Is(err, errs.ErrPermanent) {
-		return &FetchError{fmt.Errorf("the schema of message %q: %w; or give the schema with %s", m.ID, err, givingOption())}
+		return &FetchError{fmt.Errorf("the schema of message %q: %w; or give the schema with source.Schema", m.ID, err)}
 	}
 	return &FetchError{fmt.Errorf("the schema of message %q: %w", m.ID, err)}
 }

@@ -59,7 +59,7 @@ func For(ctx context.Context, limit time.Duration, resources []Resource) error {
 	case err == nil || ctx.Err() != nil:
 		return nil
 	case limited.Err() != nil:
-		return errs.Permanent(fmt.Errorf("waited %v (%s): %w", limit, errs.Setting("pipelines.Wait", "--wait"), err))
+		return errs.Permanent(fmt.Errorf("waited %v (pipelines.Wait): %w", limit, err))
 	}
 	return err
 }
