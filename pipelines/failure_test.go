@@ -45,10 +45,11 @@ func TestAQuotedPayloadDoesNotMakeAFailurePermanent(t *testing.T) {
 		sink.Write(s, ps.Topic("absent"), beam.Create(s, "a"), sink.Connect(ps.Connection()))
 	})
 	assertion := traceOf(t, func(s beam.Scope) { passert.Equals(s, beam.Create(s, 1), 2) })
+	from := func(start string) string { _, rest, _ := strings.Cut(own, start); return start + rest }
 	payloads := map[string]string{
 		"the connector's trace": own,
-		"its step's error":      own[strings.Index(own, "DoFn["):],
-		"its marked line":       own[strings.Index(own, "beampubsub failed"):],
+		"its step's error":      from("DoFn["),
+		"its marked line":       from("beampubsub failed"),
 		"an assertion's trace":  assertion,
 		"a missing function":    traceOf(t, func(s beam.Scope) { beam.ParDo0(s, func([]byte) {}, beam.Impulse(s)) }),
 		"a plain word":          "the user is unregistered",
