@@ -7,6 +7,7 @@ linters:
     - depguard
     - durationcheck
     - errorlint
+    - forbidigo
     - gocritic
     - misspell
     - nolintlint
@@ -42,12 +43,18 @@ linters:
           files: ["**/shutdown/**", "!$test"]
           list-mode: strict
           allow: [$gostd]
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - {pattern: '^subscriber\.Subscriber\.(Ack|Nack|StartOver)$', msg: package acks decides every ack and nack}
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - {path: ^internal/(read/acks|client/subscriber)/, linters: [forbidigo]}
 formatters:
   enable:
     - gofmt

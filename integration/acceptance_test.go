@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
@@ -151,6 +153,28 @@ func TestCountLosesNothingToKillsInOpenWindows(t *testing.T) {
 	p := s.start(roomyBudget, "--window", "2s")
 	t.Logf("%+v", s.settle())
 	p.terminateCleanly()
+}
+
+func TestAKillLosesNothingWhoseWriteIsUnanswered(t *testing.T) {
+	for job, flags := range map[job][]string{relay: nil, count: {"--window", "1s", "--watermark-delay", "100ms"}} {
+		t.Run(string(job), func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t, setting{job: job})
+			refusal := s.Refuse(pubsubtest.Publish, codes.Unavailable, pubsubtest.On(outTopic))
+			running := s.start(5*time.Second, flags...)
+			s.Eventually("the job to read", func() bool { return s.input().OpenStreams > 0 })
+			s.send(200)
+			before := refusal.Hits()
+			s.Eventually("a write to be tried again and again", func() bool { return refusal.Hits() >= before+6 })
+			running.Kill()
+			s.requireNoEarlyAck()
+
+			refusal.Heal()
+			s.ExpireLeases()
+			s.start(5*time.Second, append(flags, "--until-idle", "1s")...).result()
+			s.settle()
+		})
+	}
 }
 
 func TestStalledSinkCausesNoRedelivery(t *testing.T) {

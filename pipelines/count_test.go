@@ -59,7 +59,14 @@ func TestCountRefusesWindowsThatCannotWork(t *testing.T) {
 		1500 * time.Microsecond: "whole number of milliseconds",
 		2 * time.Hour:           "source.MaxLease",
 	} {
-		_, err := pipelines.Count{Subscription: "projects/p/subscriptions/clicks-in", Topic: "projects/p/topics/counts", Window: window}.Pipeline()
+		nowhere := connector.Connection{Emulator: "127.0.0.1:1"}
+		p, err := pipelines.Count{
+			Subscription: "projects/p/subscriptions/clicks-in", Topic: "projects/p/topics/counts", Window: window,
+			Read: []source.Option{source.Connect(nowhere)}, Write: []sink.Option{sink.Connect(nowhere)},
+		}.Pipeline()
+		if err == nil {
+			err = pipelines.Run(t.Context(), p)
+		}
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("a window of %v: error %v, want one with %q", window, err, want)
 		}

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -21,6 +22,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/monitoring"
+	"github.com/beampubsub/beampubsub/pipelines"
 )
 
 // The exit statuses.
@@ -31,7 +33,8 @@ const (
 )
 
 // app is one invocation. A command only checks its flags and leaves a task, so
-// every error before that is wrong usage, and every error after it a failure.
+// every error before that is wrong usage, and every error after it a failure,
+// but for a pipeline that is refused.
 type app struct {
 	console *progress.Console
 
@@ -95,7 +98,9 @@ func (a *app) run() (status int) {
 	}
 	if err != nil {
 		a.complain(err)
-		status = exitFailed
+		if status = exitFailed; errors.Is(err, pipelines.ErrRefused) {
+			status = exitUsage
+		}
 	}
 	a.printResidue()
 	return status

@@ -10,10 +10,8 @@ import (
 
 // flagWords has the command's words for those with which the library names its options.
 var flagWords = map[string]string{
-	"sink.Write: ":              "", // The command's user has called no transform.
-	"source.Read: ":             "",
-	"source.ReadWithReceipts: ": "",
-	"source.AckAfter: ":         "",
+	"sink.Write: ":  "", // The command's user has called no transform.
+	"source.Read: ": "",
 
 	"--environment_config or Flink.WorkerPool":    "--worker-pool",
 	"--job_name or Flink.JobName":                 "--job-name",

@@ -10,8 +10,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
 	"google.golang.org/grpc/codes"
 
+	"github.com/beampubsub/beampubsub/connector/sink"
+	"github.com/beampubsub/beampubsub/connector/source"
 	"github.com/beampubsub/beampubsub/pipelines"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
@@ -76,6 +80,39 @@ func testLosesNothing(t *testing.T, windowed bool) {
 	if windowed && s.metric(s.pools[1], "beampubsub_source_messages_nacked_total") == 0 {
 		t.Error("the pool that outlived every attempt handed back no message that awaited a checkpoint")
 	}
+}
+
+// A row has no ticket, so its bundle must not end, nor a checkpoint pass it, before it is written.
+func TestAKillLosesNoRowWhoseWriteIsUnanswered(t *testing.T) {
+	s := newScene(t)
+	s.startPools(testPool)
+	f := s.flink()
+	f.CheckpointInterval = 500 * time.Millisecond
+	p, root := beam.NewPipelineWithRoot()
+	messages := source.Read(root, s.Subscription("input"), source.Connect(s.Connection()), source.WatermarkDelay(100*time.Millisecond))
+	groups := beam.GroupByKey(root, beam.ParDo(root, byLastByte, beam.WindowInto(root, window.NewFixedWindows(time.Second), messages)))
+	sink.Write(root, s.Topic("output"), beam.ParDo(root, ungroup, groups), sink.Connect(s.Connection()))
+	_, stop := s.run(p, f)
+	s.awaitReaders()
+
+	refusal := s.Refuse(pubsubtest.Publish, codes.Unavailable, pubsubtest.On("output"))
+	s.send(100, nil)
+	// So many retries take several checkpoint intervals.
+	s.await("a row to be tried again and again", func() bool {
+		return s.metric(s.pools[0], "beampubsub_sink_retries_total") >= 7 || s.metric(s.pools[1], "beampubsub_sink_retries_total") >= 7
+	})
+	for i, pool := range s.pools {
+		pool.Kill()
+		s.pools[i] = s.startPool(i, testPool)
+	}
+	refusal.Heal()
+	s.send(1, nil)
+	s.AwaitAcked("input")
+	s.awaitReaders()
+	if err := stop(); err != nil {
+		t.Fatal(err)
+	}
+	s.wantAllCopied()
 }
 
 func TestAbandonedCloseShowsInTheNextAttempt(t *testing.T) {

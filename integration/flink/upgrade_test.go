@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"syscall"
 	"testing"
 
 	"github.com/beampubsub/beampubsub/integration/flink/upgrade"
@@ -18,7 +19,7 @@ import (
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
-const firstRelease = "8a5e020"
+const firstRelease, releaseWithReceipts = "8a5e020", "a0ed2ce"
 
 func mustRun(t *testing.T, dir, name string, args ...string) {
 	t.Helper()
@@ -29,11 +30,16 @@ func mustRun(t *testing.T, dir, name string, args ...string) {
 	}
 }
 
+func checkOut(t *testing.T, release string) (dir string) {
+	dir = t.TempDir()
+	mustRun(t, "../..", "git", "archive", "--output", filepath.Join(dir, "source.tar"), release)
+	mustRun(t, dir, "tar", "-xf", "source.tar")
+	return dir
+}
+
 // buildReleased builds testdata/released with the code of the first release.
 func buildReleased(t *testing.T) (binary string) {
-	dir := t.TempDir()
-	mustRun(t, "../..", "git", "archive", "--output", filepath.Join(dir, "source.tar"), firstRelease)
-	mustRun(t, dir, "tar", "-xf", "source.tar")
+	dir := checkOut(t, firstRelease)
 	if err := errors.Join(
 		os.CopyFS(filepath.Join(dir, "integration/flink/upgrade"), os.DirFS("upgrade")),
 		os.CopyFS(filepath.Join(dir, "main"), os.DirFS("testdata/released")),
@@ -82,6 +88,49 @@ func TestCheckpointOfTheFirstReleaseIsResumed(t *testing.T) {
 	}
 	if counts["old"] != n || counts["new"] != n {
 		t.Errorf("counted %v, want %d of each", counts, n)
+	}
+}
+
+// Its windows outlast the test, so that all is in its checkpoints when it is left.
+func TestANamedCountWithReceiptsStartsAgainWithNothingLost(t *testing.T) {
+	onlyIfLong(t)
+	const n = 300
+	dir := checkOut(t, releaseWithReceipts)
+	mustRun(t, dir, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "released", "./cmd/beampubsub")
+	for name, cancelled := range map[string]bool{"cancelled": true, "running": false} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			args := []string{
+				"count", "--window", "30m", "--watermark-delay", "10m", "--job-name", "left-" + name,
+				"--emulator", s.Addr(), "--subscription", s.Subscription("input"), "--topic", s.Topic("output"),
+				"--runner", "flink", "--job-endpoint", s.cluster.JobEndpoint, "--checkpoint-interval", "1s",
+			}
+			released := testbinary.StartCommand(t, exec.Command(filepath.Join(dir, "released"), args...))
+			s.send(n, nil)
+			s.await("the count to read", func() bool { return s.Stats("input").Delivered >= n })
+			before, _ := s.cluster.progress(t)
+			s.await("checkpoints that hold the count", func() bool { now, _ := s.cluster.progress(t); return now > before+2 })
+			if cancelled {
+				fetch(t, http.MethodPatch, s.cluster.RESTURL+s.cluster.liveJobs(t)[0])
+				released.Wait(patience)
+			}
+			released.Kill()
+
+			count := testbinary.Start(t, args...)
+			s.send(n, nil)
+			s.AwaitAcked("input")
+			count.Signal(syscall.SIGTERM)
+			if result := count.Wait(patience); result.Status != 0 {
+				t.Fatal(result)
+			}
+			var total int64
+			for _, row := range rowsOf[pipelines.CountRow](s, "output") {
+				total += row.Count
+			}
+			if total != 2*n {
+				t.Errorf("counted %d, want %d", total, 2*n)
+			}
+		})
 	}
 }
 

@@ -60,6 +60,14 @@ func (r *supervisor) takeName(ctx context.Context, server *jobservice.Server) (l
 	switch {
 	case err != nil:
 		return nil, unreachable(err)
+	case running != nil && ackedByReceipts(last.Layout):
+		logs.Info("cancelling the job of an earlier release, whose unfinished messages are all in Pub/Sub", "job", r.name, "id", running.ID)
+		if _, err := running.Cancel(locked); err != nil {
+			return nil, fmt.Errorf("cancelling job %s: %w", r.name, err)
+		}
+		if _, err := r.awaitHandOver(locked, server); err != nil {
+			return nil, err
+		}
 	case running != nil:
 		return locked, errs.Permanent(r.attach(running, last))
 	}
@@ -113,6 +121,9 @@ func (r *supervisor) attach(job *Handle, run *history.Run) error {
 // planRun chooses what follows last, which has ended.
 func (r *supervisor) planRun(ctx context.Context, last *history.Run) error {
 	from, err := r.named.After(ctx, last)
+	if ackedByReceipts(last.Layout) && !errors.Is(err, history.ErrRecordGone) {
+		from, err = history.Afresh(), nil
+	}
 	// A supervisor repeats its command line, so a checkpoint given by hand counts only once.
 	given := r.ResumeFrom
 	if given == last.Adopted || samePath(given, from.Checkpoint) {

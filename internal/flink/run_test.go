@@ -224,27 +224,11 @@ func TestNameIsNotTakenForNewOnDoubtfulStorage(t *testing.T) {
 func TestSettingsThatWouldGiveWrongResultsAreRefused(t *testing.T) {
 	c := newFakeCluster(t)
 	c.wantRefusal(between("projects/p/topics/input", beam.Reshuffle), "read a subscription")
-
-	count, err := pipelines.Count{
-		Subscription: "projects/p/subscriptions/input", Topic: "projects/p/topics/out", Window: time.Minute,
-		Read: []source.Option{source.Connect(nowhere)}, Write: []sink.Option{sink.Connect(nowhere)},
-	}.Pipeline()
-	if err != nil {
-		t.Fatal(err)
-	}
-	c.atStop = pipelines.KeepWindows
-	c.wantRefusal(count, "count it twice")
 }
 
 func TestExactCountKeepsItsStateAndSoNeedsANameAndFlink(t *testing.T) {
 	c := newFakeCluster(t)
-	count, err := pipelines.Count{
-		Subscription: "projects/p/subscriptions/input", Topic: "projects/p/topics/out", Window: time.Minute, Exact: true,
-		Read: []source.Option{source.Connect(nowhere)}, Write: []sink.Option{sink.Connect(nowhere)},
-	}.Pipeline()
-	if err != nil {
-		t.Fatal(err)
-	}
+	count := newCount(t, true)
 	if first, second := c.runOnce(1, count), c.runOnce(2, count); second.from != first.latest {
 		t.Errorf("started from %q, want the savepoint %s", second.from, first.latest)
 	}

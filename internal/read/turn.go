@@ -80,7 +80,9 @@ func (r *Reader) Turn(ctx context.Context, request Request) (watermark mtime.Tim
 // runGuarded runs the turn. If a step fails on a message, its error says which.
 func (t *turn) runGuarded() (more bool, err error) {
 	accuse := func(step, cause string) error {
-		return worker.Fail(t.quarantine.Accuse(t.bundle, t.tickets.Emitting.ID, t.passed, step, cause))
+		origin := &t.tickets.Emitting
+		subscription := cmp.Or(origin.Subscription(), t.bundle.Subscription, t.feeds[0].Name())
+		return worker.Fail(t.quarantine.Accuse(t.bundle, subscription, origin.ID, t.passed, step, cause))
 	}
 	defer func() {
 		// Beam passes a step's error through emit as a panic.

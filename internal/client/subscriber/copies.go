@@ -57,10 +57,10 @@ type delivery struct {
 
 // laterCopy is a delivery that was not given to the reader.
 type laterCopy struct {
-	ackID  string
-	stream *stream
-	load   load
-	acked  bool
+	ackID   string
+	stream  *stream
+	load    load
+	settled bool
 }
 
 // copies is guarded by the subscriber's lock.
@@ -215,15 +215,13 @@ func (s *Subscriber) appendAckIDs(ackIDs []string, l *Lease) []string {
 	return ackIDs
 }
 
-// markAcked returns the ack IDs of the leases' copies that it has not returned before.
-func (c *copies) markAcked(leases []*Lease) (ackIDs []string) {
-	for _, l := range leases {
-		for i := 0; len(c.byOriginal) > 0 && l.watched && i < len(l.deliveries); i++ {
-			all := c.byOriginal[l.deliveries[i].identity]
-			for j := range all {
-				if !all[j].acked {
-					all[j].acked, ackIDs = true, append(ackIDs, all[j].ackID)
-				}
+// appendUnsettled appends the ack IDs of a lease's copies, each only once: two leases can have the same message.
+func (c *copies) appendUnsettled(ackIDs []string, l *Lease) []string {
+	for i := 0; len(c.byOriginal) > 0 && l.watched && i < len(l.deliveries); i++ {
+		all := c.byOriginal[l.deliveries[i].identity]
+		for j := range all {
+			if !all[j].settled {
+				all[j].settled, ackIDs = true, append(ackIDs, all[j].ackID)
 			}
 		}
 	}

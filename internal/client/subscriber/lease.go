@@ -71,7 +71,11 @@ func (s *Subscriber) Ack(answered func(), leases ...*Lease) {
 // confirm ends leases whose ack is answered, unless copies have come that need one too.
 func (s *Subscriber) confirm(leases []*Lease, answered func()) {
 	s.mu.Lock()
-	if later := s.copies.markAcked(leases); len(later) > 0 {
+	var later []string
+	for _, l := range leases {
+		later = s.copies.appendUnsettled(later, l)
+	}
+	if len(later) > 0 {
 		defer s.mu.Unlock()
 		s.calls.send(call{verb: ack, ackIDs: later, answered: func() { s.confirm(leases, answered) }})
 		return
@@ -121,10 +125,12 @@ func (s *Subscriber) remove(leases []*Lease) (c call, settled []*Lease) {
 		if c.received.IsZero() || l.received.Before(c.received) {
 			c.received = l.received
 		}
-		c.ackIDs, c.wire = s.appendAckIDs(c.ackIDs, l), c.wire+l.wire
+		for _, d := range l.deliveries {
+			c.ackIDs = append(c.ackIDs, d.ackID)
+		}
+		c.ackIDs, c.wire = s.copies.appendUnsettled(c.ackIDs, l), c.wire+l.wire
 		s.retained.drop(l)
 	}
-	s.copies.markAcked(settled)
 	return c, settled
 }
 

@@ -69,6 +69,14 @@ type Origin struct {
 	at      mtime.Time
 }
 
+// Subscription is empty unless some step makes calls, whose results can come long after their batch.
+func (o *Origin) Subscription() string {
+	if o.message.ticket == nil {
+		return ""
+	}
+	return o.message.ticket.ledger.From.Name()
+}
+
 // HoldForCall holds the origin of m, the nth element that a step has got in this
 // bundle, so that its call may end in a later one. Meanwhile the read's watermark
 // stays behind the message. End the hold with [Bundle.FinishCall].

@@ -154,17 +154,17 @@ func (q *Quarantine) EndTurn(succeeded bool, finished int, unfinished bool) {
 
 // Accuse makes a suspect of the message on which a step has failed, after passed
 // others of its turn. It returns the error that says so.
-func (q *Quarantine) Accuse(b *worker.Bundle, id string, passed int, step, cause string) error {
-	promising := q.suspects.failed(messageID{b.Subscription, id}, fmt.Sprintf("%s failed: %s", step, cause), passed, time.Now())
-	if q.hasPolicy[b.Subscription] {
+func (q *Quarantine) Accuse(b *worker.Bundle, subscription, id string, passed int, step, cause string) error {
+	promising := q.suspects.failed(messageID{subscription, id}, fmt.Sprintf("%s failed: %s", step, cause), passed, time.Now())
+	if q.hasPolicy[subscription] {
 		worker.Lasted[policyMet](b, "").Store(true)
 	}
 	fix := ""
 	switch {
-	case !q.hasPlaceForFailures(b.Subscription):
+	case !q.hasPlaceForFailures(subscription):
 		fix = "; to set such a message aside and go on, give the read source.DeadLetterTopic or the subscription a dead-letter policy"
 	case promising:
 		b.Job().Progress() // Each such restart brings the job nearer to running on.
 	}
-	return fmt.Errorf("%s failed: %.1000s (on message %q of %s)%s", step, cause, id, b.Subscription, fix)
+	return fmt.Errorf("%s failed: %.1000s (on message %q of %s)%s", step, cause, id, subscription, fix)
 }
