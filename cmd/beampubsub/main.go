@@ -96,11 +96,13 @@ func (a *app) run() (status int) {
 	if counts := metrics.Totals(); reports && (err == nil || counts != (metrics.Counts{})) {
 		a.summarize(counts, time.Since(began))
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, pipelines.ErrRefused):
+		a.complain(fmt.Errorf("%w\nSee 'beampubsub --help'.", err)) //nolint:staticcheck // It is printed as it is.
+		status = exitUsage
+	case err != nil:
 		a.complain(err)
-		if status = exitFailed; errors.Is(err, pipelines.ErrRefused) {
-			status = exitUsage
-		}
+		status = exitFailed
 	}
 	a.printResidue()
 	return status

@@ -20,8 +20,8 @@ var (
 	DuplicateCount = beam.NewCounter("beampubsub", "source_messages_duplicate")
 )
 
-// read emits messages until the turn is over. After half of the flow-control limit
-// it waits for no more, so that the next turn's arrive while this one's are written.
+// read emits messages until the turn is over. It takes a third of the flow-control
+// limit at most, so that one turn's are written and another's arrive while it runs.
 func (t *turn) read(callsOpen bool) error {
 	for _, counter := range []beam.Counter{emittedCount, lateCount, DuplicateCount} {
 		counter.Inc(t.ctx, 0) // So that a job reports each of them.
@@ -40,7 +40,7 @@ func (t *turn) read(callsOpen bool) error {
 	if callsOpen || t.quarantine.Waiting() > 0 {
 		t.timer.Reset(busyTurn)
 	}
-	for !t.over.Load() && !t.draining() {
+	for ending := false; !t.over.Load() && !t.draining(); {
 		before := t.taken.Messages
 		for i := 0; i < len(t.feeds) && !t.over.Load(); i++ {
 			t.first = (t.first + 1) % len(t.feeds)
@@ -54,15 +54,22 @@ func (t *turn) read(callsOpen bool) error {
 			if err := t.take(f); err != nil {
 				return err
 			}
-			if t.hasTaken(1) || t.StopAfter > 0 && t.emitted >= t.StopAfter || t.quarantine.Full(t.taken.Messages) {
+			if t.hasItsShare() || t.StopAfter > 0 && t.emitted >= t.StopAfter || t.quarantine.Full(t.taken.Messages) {
 				return nil
 			}
 		}
 		if t.taken.Messages > before || t.over.Load() {
 			continue
 		}
-		if t.hasTaken(2) || t.taken.Messages > 0 && t.starved() || t.exhausted() {
+		if t.exhausted() {
 			return nil
+		}
+		if !ending && t.taken.Messages > 0 && t.starved() {
+			if !t.tickets.Ordered {
+				return nil
+			}
+			ending = true
+			t.timer.Reset(orderedTurn)
 		}
 		select {
 		case <-t.wake:
@@ -74,9 +81,8 @@ func (t *turn) read(callsOpen bool) error {
 	return nil
 }
 
-// hasTaken reports whether the turn has taken the nth part of the flow-control limit.
-func (t *turn) hasTaken(nth int) bool {
-	return nth*t.taken.Messages >= t.MaxMessages || nth*t.taken.Bytes >= t.MaxBytes
+func (t *turn) hasItsShare() bool {
+	return 3*t.taken.Messages >= t.MaxMessages || 3*t.taken.Bytes >= t.MaxBytes
 }
 
 func (t *turn) starved() bool { return slices.ContainsFunc(t.feeds, (*feed).Starved) }

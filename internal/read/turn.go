@@ -26,6 +26,9 @@ const (
 	EmptyTurn = time.Second
 	// pausedTurn is the length of a turn that takes no messages.
 	pausedTurn = busyTurn / 4
+	// orderedTurn is how long a turn waits for more on an ordered subscription, whose keys
+	// wait for its acks. A publish takes longer, and a bundle for each response would cost more.
+	orderedTurn = 10 * time.Millisecond
 )
 
 // A Request is what the runner gives a turn.

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
+	"github.com/beampubsub/beampubsub/internal/beam/runner"
 	"github.com/beampubsub/beampubsub/internal/beam/timerfix"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
@@ -25,6 +26,8 @@ type tap struct {
 	sent   func(bundle string) // notes that a bundle gave the runner something to keep
 	halted func() bool         // reports that DoFns must get no more input
 	unfit  error               // if set, the answer to every instruction
+	runner runner.Traits
+	ends   lateEnds
 }
 
 type tapKey struct{}
@@ -33,7 +36,7 @@ type tapKey struct{}
 func runHarness(ctx context.Context, stop context.CancelFunc, req *fnpb.StartWorkerRequest) error {
 	defer stop()
 	ctx, sent := worker.WatchOutput(grpcx.WriteWorkerID(ctx, req.GetWorkerId()))
-	job, t := ctx, &tap{stop: stop, sent: sent}
+	job, t := ctx, &tap{stop: stop, sent: sent, runner: runner.Attached(ctx)}
 	t.halted = func() bool { return t.unfit != nil || worker.Halted(job) }
 	ctx = context.WithValue(ctx, tapKey{}, t)
 
@@ -143,6 +146,9 @@ func (s dataStream) SendMsg(m any) error {
 				s.sent(timers.GetInstructionId())
 			}
 		}
+		if s.runner.SpinsAfterOutput {
+			return s.ends.send(s.ClientStream, m)
+		}
 	case *fnpb.StateRequest:
 		if m.GetGet() == nil {
 			s.sent(m.GetInstructionId())
@@ -174,6 +180,7 @@ func (s *controlStream) RecvMsg(m any) error {
 func (s *controlStream) SendMsg(m any) error {
 	defer s.unanswered.Done()
 	if response, ok := m.(*fnpb.InstructionResponse); ok {
+		defer s.ends.answered(response.GetInstructionId())
 		if s.unfit != nil {
 			response.Error = s.unfit.Error()
 		}

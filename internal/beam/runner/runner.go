@@ -18,13 +18,15 @@ type Traits struct {
 	// FinalizesAtOnce says that a bundle is finalized as soon as it is
 	// committed. Otherwise that happens when a checkpoint completes.
 	FinalizesAtOnce bool
+	// SpinsAfterOutput says that it spins a core from the end of a bundle's output until its response.
+	SpinsAfterOutput bool
 	// NeedsPlan says that a read is safe only if package launch has started its job.
 	NeedsPlan bool
 }
 
 // The runners that package launch supports.
 var (
-	Prism = Traits{FusesSideInputs: true, CommitsToMemory: true, FinalizesAtOnce: true, NeedsPlan: true}
+	Prism = Traits{FusesSideInputs: true, CommitsToMemory: true, FinalizesAtOnce: true, SpinsAfterOutput: true, NeedsPlan: true}
 	Flink = Traits{NeedsPlan: true}
 )
 
@@ -35,11 +37,17 @@ func (t Traits) Attach(ctx context.Context) context.Context {
 	return context.WithValue(ctx, traitsKey{}, t)
 }
 
+// Attached returns the traits that were attached to ctx, or the zero value.
+func Attached(ctx context.Context) Traits {
+	t, _ := ctx.Value(traitsKey{}).(Traits)
+	return t
+}
+
 // Of returns the traits that were attached to a worker's context. A worker that
 // Beam started has none, and knows its runner by how that names an instruction:
 // Prism "inst001", Flink "1", and Dataflow "process_bundle-1".
 func Of(ctx context.Context, instructionID string) Traits {
-	if t, ok := ctx.Value(traitsKey{}).(Traits); ok {
+	if t := Attached(ctx); t != (Traits{}) {
 		return t
 	}
 	switch strings.TrimRight(instructionID, "0123456789") {

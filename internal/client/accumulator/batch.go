@@ -59,7 +59,7 @@ func (a *Accumulator) newBatch(l *lane, bundle *Group, began moment) *batch {
 func (b *batch) first() uint64 { return b.entries[0].position }
 
 func (b *batch) append(m *connector.Message, size int, e entry) {
-	b.wire.appendMessage(m, size)
+	b.wire.appendMessage(m, size, b.bundle.encoded)
 	b.appendEntries(e)
 	b.bytes += limits.FieldSize(size)
 }

@@ -54,8 +54,9 @@ type Group struct {
 
 	hasOutcomes atomic.Bool
 	validTopics map[string]bool
-	// stamped and traced are reused for the attributes of each message.
+	// These are reused for the attributes of each message.
 	stamped, traced map[string]string
+	encoded         attributes
 
 	// Guarded by a.mu.
 	wants       Wants
@@ -135,7 +136,7 @@ func (b *Group) check(m *connector.Message) (size int, span trace.Span, err erro
 	if b.a.config.Tracer != nil {
 		return b.checkTraced(m)
 	}
-	size, err = limits.Check(m.Topic, m)
+	size, err = b.encoded.check(m.Topic, m)
 	return size, nil, err
 }
 

@@ -6,7 +6,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/client/limits"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
@@ -24,10 +23,10 @@ func (b *Group) checkTraced(m *connector.Message) (size int, span trace.Span, er
 		next.Into(b.traced)
 		m.Attributes = b.traced
 	}
-	if size, err = limits.Check(m.Topic, m); err != nil && len(m.Attributes) > 0 {
+	if size, err = b.encoded.check(m.Topic, m); err != nil && len(m.Attributes) > 0 {
 		m.Attributes = maps.Clone(m.Attributes)
 		tracing.Carried{}.Into(m.Attributes)
-		size, err = limits.Check(m.Topic, m)
+		size, err = b.encoded.check(m.Topic, m)
 	}
 	if err != nil && span != nil {
 		tracing.End(span, err)

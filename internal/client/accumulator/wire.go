@@ -56,17 +56,26 @@ func (w *wire) reserve(n int) *[]byte {
 	return w.chunks[last]
 }
 
-// appendMessage encodes m, whose size limits.Check gave.
-func (w *wire) appendMessage(m *connector.Message, size int) {
+// attributes are those of one message, encoded.
+type attributes []byte
+
+// check is limits.Check, and encodes the attributes of m on the way.
+func (a *attributes) check(topic string, m *connector.Message) (size int, err error) {
+	*a = (*a)[:0]
+	return limits.CheckEach(topic, m, func(key, value string) {
+		b := appendHeader(*a, messageAttributes, limits.FieldSize(len(key))+limits.FieldSize(len(value)))
+		*a = appendString(appendString(b, attributeKey, key), attributeValue, value)
+	})
+}
+
+// appendMessage encodes m, whose size and attributes a check gave.
+func (w *wire) appendMessage(m *connector.Message, size int, encoded attributes) {
 	chunk := w.reserve(limits.FieldSize(size))
 	b := appendHeader(*chunk, requestMessages, size)
 	if len(m.Data) > 0 {
 		b = append(appendHeader(b, messageData, len(m.Data)), m.Data...)
 	}
-	for key, value := range m.Attributes {
-		b = appendHeader(b, messageAttributes, limits.FieldSize(len(key))+limits.FieldSize(len(value)))
-		b = appendString(appendString(b, attributeKey, key), attributeValue, value)
-	}
+	b = append(b, encoded...)
 	if m.OrderingKey != "" {
 		b = appendString(b, messageOrderingKey, m.OrderingKey)
 	}

@@ -27,6 +27,7 @@ func FuzzWireMatchesTheGeneratedCode(f *testing.F) {
 	f.Add(make([]byte, 20_000), string(make([]byte, 250)), string(make([]byte, 1024)), "", uint8(9))
 	f.Fuzz(func(t *testing.T, data []byte, key, value, orderingKey string, count uint8) {
 		var w wire
+		var encoded attributes
 		var messages []connector.Message
 		want := &pubsubpb.PublishRequest{Topic: testTopic}
 		for i := range int(count) + 1 {
@@ -34,16 +35,16 @@ func FuzzWireMatchesTheGeneratedCode(f *testing.F) {
 			for j := range i % 4 {
 				m.Attributes[key+"xx"[:j]] = value
 			}
-			if size, err := limits.Check(testTopic, &m); err == nil {
-				w.appendMessage(&m, size)
+			if size, err := encoded.check(testTopic, &m); err == nil {
+				w.appendMessage(&m, size, encoded)
 				messages = append(messages, m)
 				want.Messages = append(want.Messages, generated(&m))
 			}
 		}
 
-		encoded := w.freeze(testTopic).Materialize()
+		request := w.freeze(testTopic).Materialize()
 		var got pubsubpb.PublishRequest
-		if err := proto.Unmarshal(encoded, &got); err != nil || !proto.Equal(&got, want) || len(encoded) != proto.Size(want) {
+		if err := proto.Unmarshal(request, &got); err != nil || !proto.Equal(&got, want) || len(request) != proto.Size(want) {
 			t.Fatalf("%v: got %v, want %v", err, &got, want)
 		}
 		var decoded []connector.Message
@@ -68,9 +69,10 @@ func BenchmarkEncode(b *testing.B) {
 	b.Run("wire", func(b *testing.B) {
 		b.ReportAllocs()
 		var w wire
+		var encoded attributes
 		for i := 1; b.Loop(); i++ {
-			size, _ := limits.Check(testTopic, &m)
-			w.appendMessage(&m, size)
+			size, _ := encoded.check(testTopic, &m)
+			w.appendMessage(&m, size, encoded)
 			if i%batch == 0 {
 				w.freeze(testTopic)
 				w.release()

@@ -29,6 +29,11 @@ const (
 // The reserved key prefix "goog" is left to the service, which stamps such keys
 // on messages itself.
 func Check(topic string, m *connector.Message) (size int, err error) {
+	return CheckEach(topic, m, func(_, _ string) {})
+}
+
+// CheckEach is [Check] that shows each valid attribute to visit, which spares a second walk of the map.
+func CheckEach(topic string, m *connector.Message, visit func(key, value string)) (size int, err error) {
 	switch {
 	case len(m.Data) == 0 && len(m.Attributes) == 0:
 		return 0, errors.New("the message is empty: it needs data or at least one attribute")
@@ -43,6 +48,7 @@ func Check(topic string, m *connector.Message) (size int, err error) {
 		if err := checkAttribute(key, value); err != nil {
 			return 0, err
 		}
+		visit(key, value)
 		size += FieldSize(FieldSize(len(key)) + FieldSize(len(value)))
 	}
 	if len(m.Data) > 0 {

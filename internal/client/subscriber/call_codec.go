@@ -12,7 +12,7 @@ type callCodec struct{}
 
 var (
 	withCallCodec = grpc.ForceCodecV2(callCodec{})
-	callBuffers   = mem.NewTieredBufferPool(4<<10, 32<<10, 256<<10, 512<<10)
+	callBuffers   = mem.NewTieredBufferPool(4<<10, 32<<10, 192<<10, 256<<10, 512<<10)
 )
 
 func (callCodec) Name() string { return codec{}.Name() }

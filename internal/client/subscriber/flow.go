@@ -82,9 +82,9 @@ func (sl *slot) overfull() bool {
 		settling.messages > 4*max(sl.s.config.MaxMessages, DefaultMaxMessages)
 }
 
-// readAhead is how many bytes of payload may wait for the reader before streams
+// readAhead is how many bytes of decoded messages may wait for the reader before streams
 // slow down. What is decoded sooner adds to the heap, and leaves the CPU's cache.
-const readAhead = 2 << 20
+const readAhead = 512 << 10
 
 // slowDown pauses a stream that is far ahead of the reader, until the reader has
 // caught up. It never makes the stream slower than the service's own limit,

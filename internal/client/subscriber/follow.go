@@ -37,7 +37,7 @@ const (
 	shrinkAfter = 10 * time.Second
 	// backlogAge is the age of a message that has had to wait in the subscription.
 	backlogAge = 2 * time.Second
-	// behindBytes of payload that wait for the reader show that more streams would not help.
+	// behindBytes of messages that wait for the reader show that more streams would not help.
 	behindBytes = 8 << 20
 	// The least flow control that a stream is opened for.
 	leastStreamMessages, leastStreamBytes = 100, 1 << 20

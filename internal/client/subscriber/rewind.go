@@ -84,7 +84,7 @@ func (s *Subscriber) Rewind() {
 	nth := func(b Batch) int { return s.retained.byAckID[b.Lease.deliveries[0].ackID].nth }
 	slices.SortFunc(again, func(a, b Batch) int { return cmp.Compare(nth(a), nth(b)) })
 	for _, batch := range again {
-		s.buffered += batch.Lease.bytes
+		s.buffered += batch.memory()
 	}
 	s.buffer = append(again, s.buffer...)
 }

@@ -177,6 +177,7 @@ func (st *stream) accept(r *response) {
 		sl.pull.unread = append(sl.pull.unread, l)
 		return
 	}
-	s.buffer, s.buffered = append(s.buffer, Batch{r.messages, l}), s.buffered+l.bytes
+	batch := Batch{r.messages, l}
+	s.buffer, s.buffered = append(s.buffer, batch), s.buffered+batch.memory()
 	signal(s.config.Wake)
 }

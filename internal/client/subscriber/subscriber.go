@@ -87,7 +87,7 @@ type Subscriber struct {
 	lastPull *pull
 	stopped  bool
 	buffer   []Batch
-	buffered int // bytes of payload
+	buffered int // bytes of memory
 	// caughtUp, if streams wait for it, is closed once the buffer is within readAhead.
 	caughtUp chan struct{}
 	// acking has the leases whose ack is on its way.
@@ -118,6 +118,9 @@ type Batch struct {
 	Messages []connector.Message
 	Lease    *Lease
 }
+
+// memory is roughly what the batch takes while it is decoded.
+func (b Batch) memory() int { return b.Lease.bytes + 1000*len(b.Messages) }
 
 // ErrStopped is returned by reads after Stop or Close.
 var ErrStopped = errors.New("the subscriber has stopped")
@@ -175,7 +178,7 @@ func (s *Subscriber) Take() (Batch, error) {
 	for len(s.buffer) > 0 {
 		batch := s.buffer[0]
 		s.buffer[0], s.buffer = Batch{}, s.buffer[1:]
-		s.buffered -= batch.Lease.bytes
+		s.buffered -= batch.memory()
 		if s.caughtUp != nil && s.buffered <= readAhead {
 			close(s.caughtUp)
 			s.caughtUp = nil
@@ -205,7 +208,7 @@ func (s *Subscriber) PutBack(batch Batch, keep int) Batch {
 		if s.pull == nil {
 			s.letGo(nack, rest.Lease)
 		} else {
-			s.buffer, s.buffered = append([]Batch{rest}, s.buffer...), s.buffered+rest.Lease.bytes
+			s.buffer, s.buffered = append([]Batch{rest}, s.buffer...), s.buffered+rest.memory()
 		}
 	}
 	batch.Messages = batch.Messages[:keep]
