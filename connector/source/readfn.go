@@ -135,7 +135,7 @@ func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.
 	if err != nil {
 		return sdf.StopProcessing(), err
 	}
-	bundle.OnFinalize(func() { turns.End(more) })
+	bundle.OnOutcome(func(bool) { turns.End(more) })
 	if !more {
 		rt.TryClaim(finished)
 		return sdf.StopProcessing(), nil

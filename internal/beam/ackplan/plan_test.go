@@ -36,7 +36,6 @@ func row(key string, _ int) string                           { return key }
 func store(string)                                           {}
 func lookUp(s string, _ func(*string) bool) string           { return s }
 func restamp(s string) (beam.EventTime, string)              { return 0, s }
-func reemit(s string, emit func(beam.EventTime, string))     { emit(0, s) }
 func (*bufferFn) ProcessElement(state.Provider, int, string) {}
 
 type bufferFn struct{ Buffer state.Bag[string] }

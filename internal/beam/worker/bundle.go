@@ -16,12 +16,11 @@ type Bundle struct {
 	// Subscription is set by a source in the bundle, to label what follows it.
 	Subscription string
 
-	worker     *worker
-	task       string // the bundle descriptor, of which each Flink subtask has its own
-	onEnd      []func(succeeded bool)
-	onOutcome  []func(committed bool)
-	onFinalize []func()
-	locals     store
+	worker    *worker
+	task      string // the bundle descriptor, of which each Flink subtask has its own
+	onEnd     []func(succeeded bool)
+	onOutcome []func(committed bool)
+	locals    store
 
 	// began and finalized are ticks of the worker's commits.clock.
 	began, finalized uint64
@@ -54,10 +53,6 @@ func (b *Bundle) OnEnd(f func(succeeded bool)) { b.onEnd = append(b.onEnd, f) }
 // its output, or has clearly dropped its finalization. That may be never. The DoFn
 // must declare a beam.BundleFinalization parameter, or Prism finalizes nothing.
 func (b *Bundle) OnOutcome(f func(committed bool)) { b.onOutcome = append(b.onOutcome, f) }
-
-// OnFinalize has f called when the runner finalizes the bundle, which may be
-// never. Flink does so at the next checkpoint that completes.
-func (b *Bundle) OnFinalize(f func()) { b.onFinalize = append(b.onFinalize, f) }
 
 // decide gives the bundle its outcome, unless it has one.
 func (b *Bundle) decide(committed bool) {

@@ -34,7 +34,7 @@ func (t *commits) tick() uint64 {
 // selfContained gave the runner nothing to keep, so no checkpoint can make it safer.
 func (t *commits) succeed(b *Bundle, id string, harnessWaits, selfContained bool) bool {
 	b.harnessWaits = harnessWaits
-	awaited := len(b.onOutcome)+len(b.onFinalize) > 0
+	awaited := len(b.onOutcome) > 0
 	if selfContained && !b.Runner.FinalizesAtOnce {
 		b.decide(true)
 	}
@@ -80,10 +80,6 @@ func (t *commits) finalize(id string) (harnessWaits bool) {
 		return false
 	}
 	delete(t.unfinalized, id)
-	for _, f := range b.onFinalize {
-		f()
-	}
-	b.onFinalize = nil
 	if b.Runner.FinalizesAtOnce {
 		b.decide(true)
 		t.abandonOvertakenBy(b)

@@ -66,14 +66,12 @@ func (*awaitDrainFn) CreateWatermarkEstimator() *sdf.ManualWatermarkEstimator {
 func (*awaitDrainFn) ProcessElement(ctx context.Context, _ *sdf.ManualWatermarkEstimator, tracker *sdf.LockRTracker, _ []byte, _ func([]byte)) sdf.ProcessContinuation {
 	position := tracker.GetRestriction().(offsetrange.Restriction).Start
 	tracker.TryClaim(position)
-	switch b := BundleOf(ctx); {
-	case b == nil || b.Runner.CommitsToMemory:
-	case position == 0:
+	if position == 0 {
 		return sdf.ResumeProcessingIn(100 * 365 * 24 * time.Hour)
-	default:
-		b.worker.flinkDrains.Store(true)
-		b.worker.drain()
 	}
+	w := BundleOf(ctx).worker
+	w.flinkDrains.Store(true)
+	w.drain()
 	tracker.TryClaim(int64(2))
 	return sdf.StopProcessing()
 }

@@ -125,15 +125,6 @@ func TestBundleWithoutOutputIsCommittedAtOnce(t *testing.T) {
 	f.want("2", "1")
 }
 
-func TestOnFinalizeWaitsForOneCheckpointEvenWithoutOutput(t *testing.T) {
-	f := newFlinkScript(t)
-	f.register = (*Bundle).OnFinalize
-	f.run("task", "1", false)
-	f.want()
-	f.checkpoint("1")
-	f.want("1")
-}
-
 func TestBundleCutShortIsReportedAsFailed(t *testing.T) {
 	ctx, end := context.WithCancel(t.Context())
 	ctx, _ = onInit(ctx)

@@ -193,7 +193,7 @@ func (c *caller) complete(req call, idBytes int, letNext func()) {
 		if !retrying {
 			defer c.retry(req.verb, err)()
 		}
-		if !pause(ctx, backoff.Pause()) {
+		if gax.Sleep(ctx, backoff.Pause()) != nil {
 			c.count(req, 0, len(again))
 			c.endSpans(req, nil, sent, err)
 			return

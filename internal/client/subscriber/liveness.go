@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"github.com/googleapis/gax-go/v2"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -119,7 +120,7 @@ func (st *stream) probeByCall() {
 			st.hear(time.Now())
 		}
 		s.mu.Unlock()
-		if !pending || !mayPass(err) || !pause(st.ctx, probeAfter) {
+		if !pending || !mayPass(err) || gax.Sleep(st.ctx, probeAfter) != nil {
 			return
 		}
 	}

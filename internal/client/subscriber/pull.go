@@ -241,7 +241,7 @@ func (sl *slot) pause(backoff *gax.Backoff) bool {
 	if !sl.link.EverAnswered() {
 		wait = min(wait, 2*tick)
 	}
-	return pause(sl.pull.stopping, wait)
+	return gax.Sleep(sl.pull.stopping, wait) == nil
 }
 
 // next returns the slot's next stream, or nil if there is to be none.

@@ -272,15 +272,3 @@ func signal(c chan struct{}) {
 	default:
 	}
 }
-
-// pause reports whether it waited for all of d.
-func pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
