@@ -9,6 +9,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
+	"github.com/beampubsub/beampubsub/internal/client/wait"
 	"github.com/beampubsub/beampubsub/internal/deadletters"
 )
 
@@ -58,4 +59,17 @@ func untilDrain(ctx context.Context, check func(context.Context) error) error {
 	case <-worker.BundleOf(ctx).Draining():
 		return nil
 	}
+}
+
+// Resources implements [ackplan.Client].
+func (fn *writeFn) Resources() []wait.Resource {
+	var resources []wait.Resource
+	p := fn.Config.Publisher
+	if p.Topic != "" {
+		resources = append(resources, wait.Resource{Connection: p.Connection, Name: p.Topic, CreatedByJob: p.CreateTopics})
+	}
+	if dead := fn.Config.DeadLetterTopic; dead != "" {
+		resources = append(resources, wait.Resource{Connection: p.Connection, Name: dead})
+	}
+	return resources
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/wait"
 	"github.com/beampubsub/beampubsub/internal/read"
 )
 
@@ -143,4 +144,23 @@ func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.
 	output.millis.Store(int64(watermark))
 	// The waiting is done inside the turn, where a message can end it.
 	return sdf.ResumeProcessingIn(0), nil
+}
+
+// Resources implements [ackplan.Client].
+func (fn *readFn) Resources() []wait.Resource {
+	var resources []wait.Resource
+	for _, in := range fn.Config.Inputs {
+		r := wait.Resource{Connection: fn.Config.Connection, Name: in.Subscription}
+		if in.Create != nil {
+			r.CreatedByJob, r.CreatedFrom = true, []string{in.Create.Topic}
+			if dead := in.Create.DeadLetterTopic; dead != "" {
+				r.CreatedFrom = append(r.CreatedFrom, dead)
+			}
+		}
+		resources = append(resources, r)
+	}
+	if topic := fn.Config.DeadLetterTopic; topic != "" {
+		resources = append(resources, wait.Resource{Connection: fn.Config.Connection, Name: topic})
+	}
+	return resources
 }

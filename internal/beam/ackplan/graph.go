@@ -10,6 +10,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
 
 	"github.com/beampubsub/beampubsub/internal/beam/runner"
+	"github.com/beampubsub/beampubsub/internal/client/wait"
 )
 
 // Source is the DoFn of a read. Its outputs are the messages and its probes.
@@ -161,4 +162,33 @@ func (g *Graph) laterWrites(col *graph.Node, r runner.Traits) []*graph.MultiEdge
 		}
 	}
 	return g.all(later, mayWrite)
+}
+
+// Client is the DoFn of a read or a write.
+type Client interface {
+	// Resources returns the topics and subscriptions that it cannot start without.
+	Resources() []wait.Resource
+}
+
+// Resources returns those of all the reads and writes in the graph.
+func (g *Graph) Resources() (resources []wait.Resource) {
+	for _, step := range g.steps {
+		if client, ok := doFn[Client](step); ok {
+			resources = append(resources, client.Resources()...)
+		}
+	}
+	return resources
+}
+
+// A Deduplicator is the DoFn that keeps the IDs of a read's messages in Beam's state.
+type Deduplicator interface{ RemovesRedeliveries() }
+
+// RemovesRedeliveries reports whether the graph has a [Deduplicator].
+func (g *Graph) RemovesRedeliveries() bool {
+	return slices.ContainsFunc(g.steps, isDeduplicator)
+}
+
+func isDeduplicator(step *graph.MultiEdge) bool {
+	_, ok := doFn[Deduplicator](step)
+	return ok
 }

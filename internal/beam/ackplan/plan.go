@@ -250,3 +250,18 @@ func (g *Graph) explain(r *read, settings Settings) string {
 	return fmt.Sprintf("%s, when the watermark is at most %v past its time (%v of that is allowed lateness, and %v is allowed to each step with state or new timestamps); a stop %s",
 		text, wait, lateness, settings.KeepFor, atStop)
 }
+
+// ForeignStreams returns the transform IDs of the endless steps that are not
+// reads and that no message reaches, such as a periodic.Impulse.
+func (g *Graph) ForeignStreams() (ids []string) {
+	reached := stepSet{}
+	for _, r := range g.reads() {
+		maps.Copy(reached, g.after(r.messages))
+	}
+	for _, step := range g.steps {
+		if isForeignStream(step) && !reached[step] {
+			ids = append(ids, fmt.Sprint("e", step.ID()))
+		}
+	}
+	return ids
+}

@@ -3,11 +3,14 @@ package worker
 import (
 	"context"
 	"reflect"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/io/rtrackers/offsetrange"
+	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 )
 
@@ -74,4 +77,19 @@ func (*awaitDrainFn) ProcessElement(ctx context.Context, _ *sdf.ManualWatermarkE
 	w.drain()
 	tracker.TryClaim(int64(2))
 	return sdf.StopProcessing()
+}
+
+// endForeignStreams makes a bundle the last of [Options.ForeignStreams] once the job drains.
+// Flink does not tell them to stop, and would resume them for ever.
+func (w *worker) endForeignStreams(ctx context.Context, done *fnpb.ProcessBundleResponse) {
+	select {
+	case <-w.draining:
+	default:
+		return
+	}
+	ids := optionsOf(ctx).ForeignStreams
+	done.ResidualRoots = slices.DeleteFunc(done.ResidualRoots, func(rest *fnpb.DelayedBundleApplication) bool {
+		id, _, _ := strings.Cut(rest.GetApplication().GetTransformId(), "/") // The runner adds the name of a part.
+		return slices.Contains(ids, id)
+	})
 }
