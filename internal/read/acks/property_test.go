@@ -204,10 +204,7 @@ func (p *player) step() {
 	case luck < 45:
 		p.turn()
 	case luck < 78 && len(p.open) > 0:
-		w, safe := p.pick(&p.open), luck > 46
-		p.note(w, safe)
-		w.hold.End(safe)
-		w.hold.End(!safe) // Only the first end counts.
+		p.end(luck > 46)
 	case luck < 85:
 		p.moveWatermark(mtime.Time(p.IntN(3)))
 	case luck < 88:
@@ -225,6 +222,14 @@ func (p *player) step() {
 		p.pass(time.Duration(p.IntN(15)) * time.Second)
 	}
 	p.pass(10 * time.Millisecond)
+}
+
+func (p *player) end(safe bool) {
+	w := p.pick(&p.open)
+	p.note(w, safe)
+	w.hold.End(safe)
+	w.hold.End(!safe) // Only the first end counts.
+	w.hold.End(safe)
 }
 
 func (p *player) heal() {
@@ -269,6 +274,13 @@ func (p *player) turn() {
 	turn, commit, style := newTurn(), work{}, p.IntN(4)
 	turn.OnTurnEnd(func(TurnEnd) error { return nil })
 	for range 1 + p.IntN(4) {
+		if !p.calm && len(p.open) > 0 && p.IntN(20) == 0 { // A write fails in mid-turn, and its messages come again.
+			p.end(false)
+			if batch := p.take(); len(batch.Messages) > 0 { // It opens a new stream.
+				p.Refuse(batch)
+			}
+			p.pass(time.Second)
+		}
 		batch := p.take()
 		if len(batch.Messages) == 0 {
 			break
