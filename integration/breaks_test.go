@@ -62,9 +62,9 @@ var sabotages = []sabotage{
 	},
 	{
 		name:    "ack before publish",
-		file:    "connector/sink/bundle_write.go",
-		old:     "w.done = make(chan struct{})",
-		new:     "w.done = make(chan struct{}); hold.Release()",
+		file:    "connector/sink/earlier_writes.go",
+		old:     "e.writes = append(e.writes, w)",
+		new:     "e.writes = append(e.writes, w); hold.Release()",
 		tests:   "TestSchedules/pubsubtest",
 		symptom: "messages were (acked before they were published|lost)",
 	},

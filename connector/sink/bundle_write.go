@@ -1,9 +1,7 @@
 package sink
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"sync"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
@@ -11,19 +9,24 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/accumulator"
 	"github.com/beampubsub/beampubsub/internal/deadletters"
-	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 // A write is the publishes of one bundle.
 type write struct {
-	config   *config
-	messages *accumulator.Group // Nil if the elements are dead letters.
-	letters  deadletters.Group
-	totals   totals
+	config    *config
+	messages  *accumulator.Group // Nil if the elements are dead letters.
+	letters   deadletters.Group
+	totals    totals
+	uncounted *uncounted
 
-	// done is nil unless it outlasts its bundle. It is closed once err is set, and the hold has ended.
-	done chan struct{}
-	err  error
+	// The rest is for a write that outlasts its bundle, whose task is that of the bundle.
+	task string
+	// done is closed once err is set and the hold has ended, and published before
+	// that if only dead letters are left.
+	done, published chan struct{}
+	err             error
+	// excused says that the job has heard of a failure since the write began.
+	excused bool
 }
 
 type totals struct{ published, failed, deadLettered, dropped int }
@@ -35,14 +38,39 @@ var (
 	droppedCount      = beam.NewCounter("beampubsub", "sink_messages_dropped")
 )
 
-// count adds to Beam's metrics, which only a bundle's own goroutine may.
-func (t totals) count(ctx context.Context) {
-	if t != (totals{}) {
-		publishedCount.Inc(ctx, int64(t.published))
-		failedCount.Inc(ctx, int64(t.failed))
-		deadLetteredCount.Inc(ctx, int64(t.deadLettered))
-		droppedCount.Inc(ctx, int64(t.dropped))
+func (t *totals) add(o totals) {
+	*t = totals{t.published + o.published, t.failed + o.failed, t.deadLettered + o.deadLettered, t.dropped + o.dropped}
+}
+
+// uncounted are the totals that Beam's metrics do not have yet. Only a bundle can
+// add to those, and what one adds is lost if it fails, so these last through restarts.
+type uncounted struct {
+	mu sync.Mutex
+	totals
+}
+
+func (u *uncounted) add(t totals) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.totals.add(t)
+}
+
+func (u *uncounted) count(ctx context.Context) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	t := u.totals
+	if u.totals = (totals{}); t == (totals{}) {
+		return
 	}
+	publishedCount.Inc(ctx, int64(t.published))
+	failedCount.Inc(ctx, int64(t.failed))
+	deadLetteredCount.Inc(ctx, int64(t.deadLettered))
+	droppedCount.Inc(ctx, int64(t.dropped))
+	worker.BundleOf(ctx).OnEnd(func(succeeded bool) {
+		if !succeeded {
+			u.add(t)
+		}
+	})
 }
 
 // route sends the outcomes so far where they belong. emit reports whether an
@@ -76,8 +104,13 @@ func (w *write) finish(ctx context.Context, emit func(accumulator.Outcome) (bool
 		}
 		counts := w.messages.Counts()
 		w.totals.published, w.totals.failed = counts.Published, counts.Poison
+		if w.published != nil && counts.Poison > 0 && w.config.DeadLetterTopic != "" {
+			close(w.published)
+		}
 	}
-	w.totals.deadLettered, err = w.letters.Wait(ctx)
+	if w.totals.deadLettered, err = w.letters.Wait(ctx); err == nil {
+		w.uncounted.add(w.totals)
+	}
 	return err
 }
 
@@ -86,56 +119,4 @@ func (w *write) end() {
 	if w.letters.End(); w.messages != nil {
 		w.messages.End()
 	}
-}
-
-// earlierWrites are a transform's writes on one worker that have outlasted their
-// bundles, until a later bundle has collected them.
-type earlierWrites struct {
-	mu     sync.Mutex
-	writes []*write
-}
-
-// adopt finishes w in the background, while hold keeps its messages from being acked.
-func (e *earlierWrites) adopt(ctx context.Context, w *write, hold *acks.Hold) {
-	w.done = make(chan struct{})
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.writes = append(e.writes, w)
-	go func() {
-		err := w.finish(worker.Outlasting(ctx), func(accumulator.Outcome) (bool, error) { return false, nil })
-		// A failure wakes the read, so the next collect must find it.
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		w.err = err
-		hold.End(err == nil)
-		close(w.done)
-	}()
-}
-
-// collect returns the writes that are done, after waiting for all if asked to, and the first of their failures.
-func (e *earlierWrites) collect(ctx context.Context, all bool) (done []*write, err error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if all {
-		awaited := slices.Clone(e.writes)
-		e.mu.Unlock()
-		for _, w := range awaited {
-			select {
-			case <-w.done:
-			case <-ctx.Done():
-				err = ctx.Err()
-			}
-		}
-		e.mu.Lock()
-	}
-	e.writes = slices.DeleteFunc(e.writes, func(w *write) bool {
-		select {
-		case <-w.done:
-			done, err = append(done, w), cmp.Or(err, w.err)
-			return true
-		default:
-			return false
-		}
-	})
-	return done, err
 }

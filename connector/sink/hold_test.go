@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 	"google.golang.org/grpc/codes"
 
 	"github.com/beampubsub/beampubsub/connector"
@@ -16,6 +17,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector/source"
 	"github.com/beampubsub/beampubsub/pipelines"
 	"github.com/beampubsub/beampubsub/pubsubtest"
+	"github.com/beampubsub/beampubsub/residue"
 )
 
 // newRelay returns a job whose sink is fused with a read of "in-sub".
@@ -122,4 +124,47 @@ func TestAHoldLastsUntilItsDeadLetterIsPublished(t *testing.T) {
 	if n := len(j.Drain("dead-sub")); n != 2 {
 		t.Errorf("got %d dead letters", n)
 	}
+}
+
+// Not parallel, since the residue's counts are the process's.
+func TestAnOutageThatFailsManyBundlesIsOneFailureAndLeavesNoResidue(t *testing.T) {
+	j := newJob(t, pubsubtest.Topic("input", "in-sub"))
+	messages := source.Read(j.scope, j.Subscription("in-sub"), source.Connect(j.Connection()))
+	j.watch(messages)
+	j.write(messages, sink.DeliveryTimeout(3*time.Second))
+	before := residue.Snapshot()
+	j.Refuse(pubsubtest.Publish, codes.Unavailable, pubsubtest.On("out"))
+	wait, _ := j.launch()
+	j.sendInTurns(pubsubtest.Text("1", "2", "3")...)
+	if err := wait(); err == nil || !strings.Contains(err.Error(), "did not take a message") || !slices.Equal(residue.Snapshot(), before) {
+		t.Errorf("got %v, and the residue %v after %v", err, residue.Snapshot(), before)
+	}
+}
+
+func TestAPublishThatNeverSucceedsUsesUpTheRestartsWhileOthersDo(t *testing.T) {
+	t.Parallel()
+	j := newJob(t, pubsubtest.Topic("input", "in-sub"))
+	// Each message is a bundle, and goes to the topic that it names.
+	messages := source.Read(j.scope, j.Subscription("in-sub"), source.Connect(j.Connection()), source.FlowControl(3, 0))
+	j.write(beam.ParDo(j.scope, toNamedTopic, messages), sink.DeliveryTimeout(time.Second))
+	j.Refuse(pubsubtest.Publish, codes.Unavailable, pubsubtest.On("dead"))
+	j.Publish("input", pubsubtest.Text(j.Topic("dead"))...)
+	done := make(chan error, 1)
+	go func() { done <- pipelines.Run(t.Context(), j.pipeline, pipelines.Restarts(1)) }()
+	j.Eventually("the job to give up", func() bool {
+		if j.Stats("in-sub").Outstanding == 1 {
+			j.Publish("input", pubsubtest.Text(j.Topic("out"))...)
+		}
+		return len(done) > 0
+	})
+	if err := <-done; err == nil || j.Stats("in-sub").Acked == 0 {
+		t.Errorf("got %v and %+v", err, j.Stats("in-sub"))
+	}
+}
+
+func init() { register.Function1x1(toNamedTopic) }
+
+func toNamedTopic(m connector.Message) connector.Message {
+	m.Topic = string(m.Data)
+	return m
 }

@@ -31,9 +31,7 @@ func (c *config) openPublisher(ctx context.Context) (sinkPublisher, error) {
 
 // Close implements [worker.Client].
 func (p sinkPublisher) Close(ctx context.Context) error {
-	err := p.Publisher.Close(ctx)
-	_, unreported := p.earlier.collect(ctx, true)
-	return cmp.Or(err, unreported)
+	return cmp.Or(p.Publisher.Close(ctx), p.earlier.await(ctx, ""), p.earlier.unreported())
 }
 
 func (c *config) deadLetterSettings() publisher.Config {

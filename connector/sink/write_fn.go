@@ -53,6 +53,9 @@ type writeFn struct {
 	latest *emitter.Place
 
 	// Of the current bundle.
+	bundle                      *worker.Bundle
+	earlier                     *earlierWrites
+	uncounted                   *uncounted
 	write                       *write
 	published                   publishedOutput
 	failed                      failedOutput
@@ -65,61 +68,54 @@ func (fn *writeFn) Setup() (err error) {
 	return err
 }
 
-func (fn *writeFn) StartBundle(ctx context.Context, _ publishedOutput, _ failedOutput, _ func([]byte)) error {
-	fn.write = nil
-	return worker.Fail(fn.collectEarlier(ctx, false))
+func (fn *writeFn) StartBundle(ctx context.Context, _ publishedOutput, _ failedOutput, _ func([]byte)) (err error) {
+	if fn.bundle, err = worker.Current(ctx); err != nil {
+		return worker.Fail(err)
+	}
+	fn.earlier, fn.uncounted = worker.Shared[earlierWrites](fn.bundle, fn.Config.Key), worker.Lasted[uncounted](fn.bundle, fn.Config.Key)
+	return fn.fail(fn.earlier.collect(fn.bundle))
 }
 
 func (fn *writeFn) ProcessElement(ctx context.Context, element beam.T, published publishedOutput, failed failedOutput, _ func([]byte)) error {
 	// A bundle without elements, of which an idle source has many, costs nothing.
 	if fn.write == nil {
 		if err := fn.begin(ctx, published, failed); err != nil {
-			return worker.Fail(err)
+			return fn.fail(err)
 		}
 	}
 	if fn.Config.OnlyDeadLetters {
 		failure := element.(connector.Failure)
-		return worker.Fail(fn.write.letters.Add(ctx, failure, fn.Config.metricsOf(failure)))
+		return fn.fail(fn.write.letters.Add(ctx, failure, fn.Config.metricsOf(failure)))
 	}
 	if err := fn.append(ctx, element, published); err != nil {
-		return worker.Fail(explain(err))
+		return fn.fail(explain(err))
 	}
-	return blame(fn.write.route(ctx, fn.emit))
+	return fn.fail(fn.write.route(ctx, fn.emit))
 }
 
-func (fn *writeFn) FinishBundle(ctx context.Context, _ publishedOutput, _ failedOutput, _ func([]byte)) error {
-	bundle, w := worker.BundleOf(ctx), fn.write
-	holds := acks.Of(bundle)
+func (fn *writeFn) FinishBundle(ctx context.Context, _ publishedOutput, _ failedOutput, _ func([]byte)) (err error) {
+	w, holds := fn.write, acks.Of(fn.bundle)
+	// Beam never uses a DoFn again after a failed bundle.
 	switch fn.write = nil; {
 	case w == nil:
 	case holds.Patience > 0 && !fn.emitsPublished && !fn.emitsFailed && !fn.WantDone:
-		worker.Shared[earlierWrites](bundle, fn.Config.Key).adopt(ctx, w, holds.Hold(acks.Publish))
+		fn.earlier.adopt(ctx, w, holds.Hold(acks.Publish))
 	default:
-		if err := w.finish(ctx, fn.emit); err != nil {
-			return blame(err)
-		}
-		w.totals.count(ctx)
+		err = w.finish(ctx, fn.emit)
 	}
-	return worker.Fail(fn.collectEarlier(ctx, holds.Reader != "" && holds.Patience == 0))
-}
-
-// collectEarlier counts the writes of earlier bundles that are done, and returns their failure.
-func (fn *writeFn) collectEarlier(ctx context.Context, all bool) error {
-	bundle, err := worker.Current(ctx)
-	if err != nil {
-		return err
+	if err == nil && holds.Patience == 0 {
+		err = fn.earlier.await(ctx, fn.bundle.Task())
 	}
-	done, err := worker.Shared[earlierWrites](bundle, fn.Config.Key).collect(ctx, all)
-	for _, w := range done {
-		w.totals.count(ctx)
-		bundle.OnEnd(func(bool) { w.end() }) // Only then can nothing overtake what it has failed.
+	if err == nil {
+		err = fn.earlier.collect(fn.bundle)
 	}
-	return err
+	fn.uncounted.count(ctx)
+	return fn.fail(err)
 }
 
 func (fn *writeFn) begin(ctx context.Context, published publishedOutput, failed failedOutput) error {
-	c, bundle := &fn.Config, worker.BundleOf(ctx)
-	w := &write{config: c, letters: deadletters.Group{Key: c.Key, Settings: c.deadLetterSettings()}}
+	c, bundle := &fn.Config, fn.bundle
+	w := &write{config: c, uncounted: fn.uncounted, letters: deadletters.Group{Key: c.Key, Settings: c.deadLetterSettings()}}
 	// FinishBundle is never reached if another transform fails the bundle.
 	bundle.OnEnd(func(bool) {
 		if w.done == nil {
@@ -206,11 +202,12 @@ func (fn *writeFn) emit(o accumulator.Outcome) (taken bool, err error) {
 	return out.Element != nil, nil
 }
 
-// blame marks an error as the sink's own, and passes on that of a later step as it is.
-func blame(err error) error {
-	if later, ok := err.(laterStepError); ok { //nolint:errorlint // Nothing wraps it.
+// fail marks an error as the sink's own, and passes on that of a later step as it is.
+func (fn *writeFn) fail(err error) error {
+	if later, ok := err.(laterStepError); ok || err == nil { //nolint:errorlint // Nothing wraps it.
 		return later.error
 	}
+	fn.earlier.excuse(fn.bundle.Task())
 	return worker.Fail(err)
 }
 

@@ -144,7 +144,7 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		f.metrics.Late.Add(float64(late))
 		f.metrics.Duplicates.Add(float64(duplicates))
 	}()
-	now, byEventTime := time.Now(), t.clock.ByEventTime()
+	now := time.Now()
 	for i := 0; i < len(batch.Messages) && (i == 0 || !t.over.Load() && (t.StopAfter == 0 || t.emitted < t.StopAfter)); i++ {
 		m := &batch.Messages[i]
 		isNew := t.tickets.Next(m, now)
@@ -159,7 +159,7 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		if place.Late {
 			late++
 		}
-		if byEventTime {
+		if !t.Plan.Timeless {
 			t.tickets.DueAt(place.Due)
 		}
 		emitted, t.emitted = emitted+1, t.emitted+1

@@ -56,7 +56,7 @@ func (r *Reader) openFeed(b *worker.Bundle, tracer *tracing.Tracer, in Input) (f
 	}
 	f = &feed{
 		Subscriber: sub, clock: r.clock.NewFeed(sub, longestExtension > 0), metrics: metrics.ForSource(in.Subscription),
-		ledger:          &acks.Ledger{From: sub, Rewinds: job.RestartsHere() && quarantine.PolicyMet(b), OnAck: job.Progress, OnFail: r.wakeUp},
+		ledger:          &acks.Ledger{From: sub, Rewinds: job.RestartsHere() && quarantine.PolicyMet(b), OnProgress: job.Progress, OnFail: r.wakeUp},
 		stamper:         eventtime.Stamper{Subscription: in.Subscription, Attribute: r.TimestampAttribute, Func: r.TimestampFunc, Strict: r.StrictTimestamps},
 		warnsOfAttempts: r.Plan.HandsBack,
 	}

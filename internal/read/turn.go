@@ -70,7 +70,7 @@ func (r *Reader) Turn(ctx context.Context, request Request) (watermark mtime.Tim
 	defer r.turns.Unlock()
 	r.moveTo(request.At, request.Next)
 	t := &turn{Reader: r, Request: request, ctx: ctx, bundle: worker.BundleOf(ctx)}
-	t.tickets = acks.BeginTurn(t.bundle, r.name)
+	t.tickets = acks.BeginTurn(t.bundle, r.name, r.Plan.Rule)
 	t.bundle.MarkAsSource()
 	t.bundle.OnEnd(func(succeeded bool) { r.quarantine.EndTurn(succeeded, t.finished, t.callsLeft) })
 	r.quarantine.BeginTurn()

@@ -229,6 +229,14 @@ func (b *Group) Counts() Counts {
 	return b.counts
 }
 
+// Abandon fails the bundle with err, and gives up its messages. Any goroutine may call it.
+func (b *Group) Abandon(err error) {
+	b.a.mu.Lock()
+	defer b.a.mu.Unlock()
+	b.a.abandon(b, err)
+	b.a.dispatch()
+}
+
 // End reopens the lanes that the bundle failed, and does not block. Messages
 // without an outcome go on, and if one fails, Close says so.
 func (b *Group) End() {

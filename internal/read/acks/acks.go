@@ -7,13 +7,13 @@
 //  2. A duplicate also waits for its first copy, and on an ordered subscription a
 //     message waits for the earlier ones of its key.
 //  3. A hold that fails hands back its tickets and all later ones, which may depend
-//     on them by the rule above. So does the next turn, or the close, for the rest.
+//     on them by the rule above. Earlier ones go on, until the reader starts over.
 //  4. A ticket ends when the service has answered its acks. Its leases are kept
 //     until then, and a message that comes again meanwhile is not read again.
 //
-// ticket.go has the first two rules, and ledger.go the others. In a pipeline the
-// holds are taken through a [Bundle]. The read's [Rule] says which of them every
-// message starts with.
+// ticket.go has the first two rules, and ledger.go the others. In a pipeline, a
+// [Turn] takes the holds that the read's [Rule] names, and steps add theirs through
+// a [Bundle]. Package worker reports when the runner has committed a bundle.
 //
 // The subscriber itself hands back only what was never read, and what is left when it closes.
 package acks

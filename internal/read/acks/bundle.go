@@ -18,7 +18,7 @@ type Bundle struct {
 	Reader string
 	// Ordered says that some of the messages come from an ordered subscription.
 	Ordered bool
-	// Patience is how long a write may outlast the bundle, and is known by
+	// Patience is how long a step may put a write off after the bundle, and is known by
 	// FinishBundle. It is zero with no read, and in a read's last turns. The step
 	// must then finish all its writes, those of earlier bundles too.
 	Patience time.Duration

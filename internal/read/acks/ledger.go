@@ -19,8 +19,9 @@ type Ledger struct {
 	Duplicates *dedupe.Memory
 	// Rewinds says that a failure hands nothing back, since the subscriber will be read again from memory.
 	Rewinds bool
-	// OnAck and OnFail, if set, are called at each ack and failure, and must not block.
-	OnAck, OnFail func()
+	// OnProgress and OnFail, if set, are called at each ack and failure, and must not block.
+	// An ack is no progress while an earlier publish is unanswered, which may fail for ever.
+	OnProgress, OnFail func()
 
 	// calls has the Call holds that may still be open.
 	calls []*Hold
@@ -84,7 +85,7 @@ func (t *Ticket) IsDuplicate(position int, m *connector.Message, now time.Time) 
 	}
 	original := l.tickets[next-1]
 	if at := int(first - original.first); original == t || at < original.size.Messages && !original.isAcked(at) {
-		if t.part(position + 1); t.originals == nil {
+		if t.tellApart(position + 1); t.originals == nil {
 			t.originals = map[int]span{}
 		}
 		t.originals[position] = span{original, at, at + 1}
@@ -99,17 +100,19 @@ func (t *Ticket) IsDuplicate(position int, m *connector.Message, now time.Time) 
 func (l *Ledger) settle() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// On an ordered subscription an ack can free later messages, and earlier ones can block it.
+	// Tickets are reviewed when they have changed. On an ordered subscription so are all up
+	// to the last that could ack: to learn which keys wait, and since an ack frees later ones.
 	inOrder, waiting := 0, map[uint64]bool{}
 	for i := 0; l.ordered && i < len(l.tickets); i++ {
-		if t := l.tickets[i]; len(t.parts) > 0 && t.sharedFate() == ack {
+		if t := l.tickets[i]; len(t.pieces) > 0 && t.sharedFate() == ack {
 			inOrder = i + 1
 		}
 	}
 	var safe []*subscriber.Lease
 	var acked []*Ticket
+	behindPublish, progressed := false, false
 	for i, t := range l.tickets {
-		if i >= inOrder && !t.changed || len(t.parts) == 0 {
+		if behindPublish = behindPublish || t.shared[Publish] > 0; i >= inOrder && !t.changed || len(t.pieces) == 0 {
 			continue
 		}
 		leases := t.review(waiting)
@@ -118,6 +121,7 @@ func (l *Ledger) settle() {
 		}
 		safe, acked = append(safe, leases...), append(acked, t)
 		t.unanswered++
+		progressed = progressed || !behindPublish
 		for _, later := range t.duplicates {
 			later.changed = true
 		}
@@ -126,8 +130,8 @@ func (l *Ledger) settle() {
 		return
 	}
 	l.From.Ack(func() { l.answered(acked) }, safe...)
-	if l.OnAck != nil {
-		l.OnAck()
+	if progressed && l.OnProgress != nil {
+		l.OnProgress()
 	}
 }
 
@@ -142,7 +146,7 @@ func (l *Ledger) answered(tickets []*Ticket) {
 
 func (l *Ledger) dropEnded() {
 	l.tickets = slices.DeleteFunc(l.tickets, func(t *Ticket) bool {
-		ended := len(t.parts) == 0 && t.unanswered == 0 && t.size.Messages > 0
+		ended := len(t.pieces) == 0 && t.unanswered == 0 && t.size.Messages > 0
 		if ended {
 			t.originals, t.duplicates = nil, nil // Or each ticket could keep all earlier ones in memory.
 		}
@@ -169,10 +173,10 @@ func (l *Ledger) failFrom(t *Ticket) {
 func (l *Ledger) handBack(tickets []*Ticket, nack bool) {
 	var leases []*subscriber.Lease
 	for _, t := range tickets {
-		for _, p := range t.parts {
+		for _, p := range t.pieces {
 			leases = append(leases, p.lease)
 		}
-		t.parts, t.handedBack = nil, true
+		t.pieces, t.handedBack = nil, true
 	}
 	if nack {
 		l.From.StartOver(leases...)

@@ -94,5 +94,5 @@ func (r *rig) next() subscriber.Batch {
 
 // newTurn returns a turn whose commit the test ends.
 func newTurn() *Turn {
-	return &Turn{Bundle: &Bundle{commit: newHold(Commit)}, latest: map[*Ledger]*Ticket{}}
+	return &Turn{Bundle: &Bundle{commit: newHold(Commit)}, rule: WatermarkRule, latest: map[*Ledger]*Ticket{}}
 }

@@ -16,8 +16,8 @@ type Ticket struct {
 	first  int64
 	size   Load
 	issued time.Time
-	// parts have the messages that are not settled, and unanswered counts the acks on their way.
-	parts      []part
+	// pieces have the messages that are not settled, and unanswered counts the acks on their way.
+	pieces     []piece
 	unanswered int
 
 	// shared are the holds on all its messages, and single those on some.
@@ -34,8 +34,8 @@ type Ticket struct {
 	changed, handedBack bool
 }
 
-// A part is a lease on some of a ticket's messages.
-type part struct {
+// A piece is a lease on some of a ticket's messages.
+type piece struct {
 	lease *subscriber.Lease
 	// positions is nil while they are the n from start.
 	start, n  int
@@ -79,7 +79,7 @@ func (t *Ticket) count(s span, reason Reason, change int32) {
 		return
 	}
 	t.single[reason] += change * int32(s.to-s.from)
-	t.part(s.to)
+	t.tellApart(s.to)
 	for i := s.from; i < s.to; i++ {
 		if t.messages[i].holds += change; reason.inMemory() {
 			t.messages[i].holdsInMemory += change
@@ -87,8 +87,8 @@ func (t *Ticket) count(s span, reason Reason, change int32) {
 	}
 }
 
-// part makes room to tell the first n messages apart.
-func (t *Ticket) part(n int) {
+// tellApart makes room to tell the first n messages apart.
+func (t *Ticket) tellApart(n int) {
 	if missing := n - len(t.messages); missing > 0 {
 		t.messages = append(t.messages, make([]message, missing)...)
 	}
@@ -100,10 +100,10 @@ const smallBatch = 64
 var keySeed = maphash.MakeSeed()
 
 func (t *Ticket) add(batch subscriber.Batch, size Load, ordered bool) {
-	if last := len(t.parts) - 1; last >= 0 && size.Messages < smallBatch && t.ledger.From.Merge(t.parts[last].lease, batch.Lease) {
-		t.parts[last].n += size.Messages
+	if last := len(t.pieces) - 1; last >= 0 && size.Messages < smallBatch && t.ledger.From.Merge(t.pieces[last].lease, batch.Lease) {
+		t.pieces[last].n += size.Messages
 	} else {
-		t.parts = append(t.parts, part{lease: batch.Lease, start: t.size.Messages, n: size.Messages})
+		t.pieces = append(t.pieces, piece{lease: batch.Lease, start: t.size.Messages, n: size.Messages})
 	}
 	if ordered {
 		t.keys = append(t.keys, make([]uint64, t.size.Messages-len(t.keys))...)
@@ -121,22 +121,24 @@ func keyOf(m *connector.Message) uint64 {
 	return maphash.String(keySeed, m.OrderingKey) | 1
 }
 
+// isAcked is also true once the ticket is handed back, but so then are all that could ask.
 func (t *Ticket) isAcked(position int) bool {
-	return len(t.parts) == 0 || position < len(t.messages) && t.messages[position].fate == ack
+	return len(t.pieces) == 0 || position < len(t.messages) && t.messages[position].fate == ack
 }
 
 // sharedFate is the fate of a message that has only the holds of the whole ticket.
 func (t *Ticket) sharedFate() fate { return fateUnder(&t.shared) }
 
 func fateUnder(holds *[reasons]int32) fate {
+	result := ack
 	for reason, n := range holds {
 		if n > 0 && Reason(reason).inMemory() {
 			return keep
 		} else if n > 0 {
-			return setAside
+			result = setAside
 		}
 	}
-	return ack
+	return result
 }
 
 // review returns the leases that are safe to ack, and takes them off the ticket.
@@ -144,13 +146,15 @@ func fateUnder(holds *[reasons]int32) fate {
 // gets this ticket's.
 func (t *Ticket) review(waiting map[uint64]bool) (safe []*subscriber.Lease) {
 	all := t.sharedFate()
-	together := len(t.messages) == 0 && (all != ack || len(waiting) == 0) || all == keep
+	// Mostly one fate serves all, and no message needs a look of its own.
+	mayDiffer := len(t.messages) > 0 || all == ack && len(waiting) > 0
+	together := all == keep || !mayDiffer
 	if !together {
 		t.decide(all, waiting)
 	}
-	var left []part
-	for _, p := range t.parts {
-		divided := map[fate]part{all: p}
+	var left []piece
+	for _, p := range t.pieces {
+		divided := map[fate]piece{all: p}
 		if !together {
 			divided = t.divide(p)
 		}
@@ -165,7 +169,7 @@ func (t *Ticket) review(waiting map[uint64]bool) (safe []*subscriber.Lease) {
 			left = append(left, p)
 		}
 	}
-	t.parts = left
+	t.pieces = left
 	for i := 0; together && len(left) > 0 && i < len(t.keys); i++ {
 		if t.keys[i] != 0 && !t.isAcked(i) {
 			waiting[t.keys[i]] = true
@@ -176,7 +180,7 @@ func (t *Ticket) review(waiting map[uint64]bool) (safe []*subscriber.Lease) {
 
 // decide gives each message its fate.
 func (t *Ticket) decide(shared fate, waiting map[uint64]bool) {
-	t.part(t.size.Messages)
+	t.tellApart(t.size.Messages)
 	// What is left of a key stays in one lease, so that its acks go out in order.
 	leftTogether := len(t.keys) > 0 && fateUnder(&t.single) == keep
 	for i := range t.messages {
@@ -203,8 +207,8 @@ func (t *Ticket) decide(shared fate, waiting map[uint64]bool) {
 	}
 }
 
-// divide splits a part by the fates of its messages.
-func (t *Ticket) divide(p part) map[fate]part {
+// divide splits a piece by the fates of its messages.
+func (t *Ticket) divide(p piece) map[fate]piece {
 	for i := len(p.positions); i < p.n; i++ {
 		p.positions = append(p.positions, int32(p.start+i))
 	}
@@ -214,14 +218,14 @@ func (t *Ticket) divide(p part) map[fate]part {
 		positions[fates[i]] = append(positions[fates[i]], position)
 	}
 	if len(positions[fates[0]]) == p.n {
-		return map[fate]part{fates[0]: p}
+		return map[fate]piece{fates[0]: p}
 	}
 	// A lease that has run out gives none, but its messages keep their place on the ticket.
-	leases, parts := subscriber.Group(t.ledger.From, p.lease, fates), map[fate]part{}
+	leases, pieces := subscriber.Group(t.ledger.From, p.lease, fates), map[fate]piece{}
 	for i, positions := range positions {
 		if len(positions) > 0 {
-			parts[fate(i)] = part{lease: leases[fate(i)], n: len(positions), positions: positions}
+			pieces[fate(i)] = piece{lease: leases[fate(i)], n: len(positions), positions: positions}
 		}
 	}
-	return parts
+	return pieces
 }

@@ -18,6 +18,7 @@ const orderedPatience = time.Second
 // one for each subscription, which start with the holds of the read's [Rule].
 type Turn struct {
 	*Bundle
+	rule   Rule
 	latest map[*Ledger]*Ticket
 	// current is the message that Next was last given.
 	current span
@@ -26,12 +27,12 @@ type Turn struct {
 }
 
 // BeginTurn must come before anything is emitted, since a step fails by panicking through emit.
-func BeginTurn(running *worker.Bundle, reader string) *Turn {
+func BeginTurn(running *worker.Bundle, reader string, rule Rule) *Turn {
 	b := Of(running)
 	if b.Reader = reader; b.commit == nil {
 		b.awaitCommit(running)
 	}
-	return &Turn{Bundle: b, latest: map[*Ledger]*Ticket{}}
+	return &Turn{Bundle: b, rule: rule, latest: map[*Ledger]*Ticket{}}
 }
 
 // BeginBatch comes before the messages of a batch of l's, and EndBatch must follow.

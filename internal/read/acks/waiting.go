@@ -18,8 +18,8 @@ func (l *Ledger) Held(reason Reason) (messages int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, t := range l.tickets {
-		for i := 0; t.shared[reason] > 0 && i < len(t.parts); i++ {
-			messages += t.parts[i].n
+		for i := 0; t.shared[reason] > 0 && i < len(t.pieces); i++ {
+			messages += t.pieces[i].n
 		}
 		if !t.handedBack {
 			messages += int(t.single[reason])

@@ -36,8 +36,11 @@ type due struct {
 	span
 }
 
-// DueAt has the current message wait for the watermark to pass a time.
+// DueAt has the current message wait for the watermark to pass a time, under the [WatermarkRule].
 func (t *Turn) DueAt(at mtime.Time) {
+	if t.rule != WatermarkRule {
+		return
+	}
 	if last := len(t.dues) - 1; last >= 0 && t.dues[last].at == at && t.dues[last].ticket == t.current.ticket && t.dues[last].to == t.current.from {
 		t.dues[last].to = t.current.to
 	} else {

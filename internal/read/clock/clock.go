@@ -156,7 +156,7 @@ func (c *Clock) Passed() (passed acks.Load) {
 // Estimate takes the Watermark holds of a turn that has emitted its last message,
 // and moves the estimate to that of the slowest feed.
 func (c *Clock) Estimate(turn *acks.Turn, feeds []*Feed, tookAny bool) error {
-	if c.holdsAcks() && c.Plan.Timeless {
+	if c.Plan.Timeless {
 		turn.AllDueAt(c.Watermark)
 	}
 	c.dues.Add(turn)

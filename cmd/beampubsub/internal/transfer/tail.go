@@ -90,7 +90,7 @@ func (t Tail) take(ctx context.Context, p *printer) error {
 		}
 		var written releaser
 		var acked atomic.Bool
-		in.ledger.OnAck = func() { acked.Store(true) }
+		in.ledger.OnProgress = func() { acked.Store(true) }
 		defer func() {
 			written.flush()
 			a.progressed = acked.Load()
