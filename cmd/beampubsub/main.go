@@ -5,21 +5,12 @@ package main
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
-	"log/slog"
 	"os"
-	"regexp"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/harness/init" // Beam's worker mode.
-
 	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/progress"
-	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/monitoring"
 	"github.com/beampubsub/beampubsub/pipelines"
@@ -53,11 +44,6 @@ type app struct {
 }
 
 func main() {
-	if startedByBeam(os.Args[1:]) {
-		flag.Parse()
-		jobservice.SetWorkerLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{ReplaceAttr: attrInFlags})))
-		beam.Init() // Serves as a worker, and exits.
-	}
 	a := &app{console: progress.NewConsole(os.Stderr)}
 	if cmd, err := a.root().ExecuteC(); err != nil {
 		a.logFormat = logFormatOf(os.Args[1:])
@@ -67,13 +53,6 @@ func main() {
 	if a.task != nil {
 		a.exit(a.run())
 	}
-}
-
-// startedByBeam recognises the flags with which a PROCESS or DOCKER environment
-// starts a worker.
-func startedByBeam(args []string) bool {
-	return len(args) > 0 && strings.HasPrefix(args[0], "-") &&
-		slices.ContainsFunc(args, regexp.MustCompile(`^--?worker(=true)?$`).MatchString)
 }
 
 func (a *app) run() (status int) {

@@ -182,20 +182,6 @@ func TestEveryFlagIsDocumented(t *testing.T) {
 	}
 }
 
-func TestOnlyBeamsWorkerFlagStartsAHarness(t *testing.T) {
-	for line, want := range map[string]bool{
-		"--worker=true --id=1 --control_endpoint=x": true,
-		"--id=1 -worker":               true,
-		"worker --listen :1":           false,
-		"--worker-pool x relay":        false,
-		"tail --id-attribute --worker": false,
-	} {
-		if got := startedByBeam(strings.Fields(line)); got != want {
-			t.Errorf("%s: got %v", line, got)
-		}
-	}
-}
-
 func TestWrongNamesGiveAShortErrorAndLoseNothing(t *testing.T) {
 	w := newWorld(t)
 	w.Publish("src", numbered(5)...)

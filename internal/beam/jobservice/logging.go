@@ -12,8 +12,6 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/harness"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/hooks"
 	beamlog "github.com/apache/beam/sdks/v2/go/pkg/beam/log"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/util/grpcx"
-	"google.golang.org/grpc"
 )
 
 var quieting sync.Mutex
@@ -42,16 +40,6 @@ func quietBeam() {
 	slog.SetDefault(slog.New(quietHandler{current, installed}))
 	log.SetOutput(writer)
 	log.SetFlags(flags)
-}
-
-// SetWorkerLogger makes logger slog's default in a process that Beam starts as a
-// worker. beam.Init installs its own and never returns, so this waits for the first dial.
-func SetWorkerLogger(logger *slog.Logger) {
-	dial := grpcx.Dial
-	grpcx.Dial = func(ctx context.Context, endpoint string, timeout time.Duration) (*grpc.ClientConn, error) {
-		slog.SetDefault(logger)
-		return dial(ctx, endpoint, timeout)
-	}
 }
 
 // A quietHandler passes records on, those of Beam's machinery at the debug level.
