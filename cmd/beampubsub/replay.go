@@ -3,12 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/progress"
 	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/transfer"
@@ -50,12 +50,12 @@ A damaged file or a stop ends it with status 1, and the --resume-at to go on wit
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.writing.Topic, "topic", "", "the `NAME` of the topic to publish to (required)")
-	flags.Var(publishTime{&replay.Period.From}, "from", "leave out what was published before this RFC 3339 time")
-	flags.Var(publishTime{&replay.Period.To}, "to", "leave out what was published at or after this RFC 3339 time")
+	flags.Var(publishTime(&replay.Period.From), "from", "leave out what was published before this RFC 3339 time")
+	flags.Var(publishTime(&replay.Period.To), "to", "leave out what was published at or after this RFC 3339 time")
 	f.declareFilter(flags, "are left out")
 	f.declareRate(flags)
 	flags.StringVar(&replay.TimestampAttribute, "timestamp-attribute", "", "give each message that lacks the attribute `NAME` its first publish time there")
-	flags.Var(place{&replay.ResumeAt}, "resume-at", "skip what comes before this record, to go on after a stop")
+	flags.Var(place(&replay.ResumeAt), "resume-at", "skip what comes before this record, to go on after a stop")
 	declareArchiveFormat(cmd, &replay.Text, "what a line holds in files that are not Avro: Pub/Sub's JSON, or a message's data", format.JSONL, format.Lines)
 	f.declareConnection(flags)
 	f.declareWriting(flags)
@@ -84,54 +84,30 @@ func completeReplay(replay *transfer.Replay, paths []string) error {
 	return nil
 }
 
-// archiveFormat is a flag that takes one of some formats.
-type archiveFormat struct {
-	target  *format.Format
-	choices []string
-}
-
 func declareArchiveFormat(cmd *cobra.Command, target *format.Format, usage string, initial, other format.Format) {
-	*target = initial
-	choices := []string{string(initial), string(other)}
-	cmd.Flags().Var(archiveFormat{target, choices}, "format", usage)
-	completeWith(cmd, "format", choices...)
-}
-
-func (f archiveFormat) Type() string   { return strings.Join(f.choices, "|") }
-func (f archiveFormat) String() string { return string(*f.target) }
-
-func (f archiveFormat) Set(name string) error {
-	if !slices.Contains(f.choices, name) {
-		return errors.New("want " + strings.Join(f.choices, " or "))
-	}
-	*f.target = format.Format(name)
-	return nil
+	cmd.Flags().Var(choice(target, string(initial), string(other)), "format", usage)
+	completeWith(cmd, "format", string(initial), string(other))
 }
 
 // publishTime is a flag in RFC 3339.
-type publishTime struct{ target *time.Time }
-
-func (publishTime) Type() string   { return "time" }
-func (publishTime) String() string { return "" }
-
-func (t publishTime) Set(text string) (err error) {
-	if *t.target, err = time.Parse(time.RFC3339, text); err != nil {
-		return errors.New("want an RFC 3339 time with its zone, such as 2026-03-01T09:00:00Z")
-	}
-	return nil
+func publishTime(target *time.Time) pflag.Value {
+	return value[time.Time]{target, "time", func(text string) (time.Time, error) {
+		t, err := time.Parse(time.RFC3339, text)
+		if err != nil {
+			return t, errors.New("want an RFC 3339 time with its zone, such as 2026-03-01T09:00:00Z")
+		}
+		return t, nil
+	}, nil}
 }
 
 // place is a flag that names a record of a file.
-type place struct{ target *transfer.Place }
-
-func (place) Type() string   { return "FILE:RECORD" }
-func (place) String() string { return "" }
-
-func (p place) Set(text string) (err error) {
-	colon := strings.LastIndexByte(text, ':')
-	if p.target.Record, err = strconv.Atoi(text[colon+1:]); err != nil || colon < 1 || p.target.Record < 1 {
-		return errors.New("want a file, a colon and the number of a record from 1, as a replay that has stopped prints them")
-	}
-	p.target.File, err = store.Resolve(text[:colon])
-	return err
+func place(target *transfer.Place) pflag.Value {
+	return value[transfer.Place]{target, "FILE:RECORD", func(text string) (at transfer.Place, err error) {
+		colon := strings.LastIndexByte(text, ':')
+		if at.Record, err = strconv.Atoi(text[colon+1:]); err != nil || colon < 1 || at.Record < 1 {
+			return at, errors.New("want a file, a colon and the number of a record from 1, as a replay that has stopped prints them")
+		}
+		at.File, err = store.Resolve(text[:colon])
+		return at, err
+	}, nil}
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -26,27 +25,17 @@ const (
 	jsonLog logFormat = "json"
 )
 
-func (f *logFormat) Set(name string) error {
-	if logFormat(name) != textLog && logFormat(name) != jsonLog {
-		return errors.New("want text or json")
-	}
-	*f = logFormat(name)
-	return nil
-}
-
-func (f *logFormat) String() string { return string(*f) }
-
-func (*logFormat) Type() string { return "text|json" }
+func (f *logFormat) flag() pflag.Value { return choice(f, string(textLog), string(jsonLog)) }
 
 // logFormatOf finds the format ahead of the other flags, since a mistake in
 // those must be reported in it.
-func logFormatOf(args []string) logFormat {
-	format := textLog
-	_ = format.Set(os.Getenv(variableOf("log-format"))) // A wrong value is reported with the others.
+func logFormatOf(args []string) (format logFormat) {
+	flag := format.flag()
+	_ = flag.Set(os.Getenv(variableOf("log-format"))) // A wrong value is reported with the others.
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
-	flags.Var(&format, "log-format", "")
+	flags.Var(flag, "log-format", "")
 	_ = flags.Parse(args)
 	return format
 }

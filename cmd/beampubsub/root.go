@@ -48,8 +48,7 @@ and so on.`,
 	flags.Var(duration(&a.shutdownTimeout, worker.DefaultBudget), "shutdown-timeout", "the budget for a whole stop, all closes together")
 	flags.StringVar(&a.metricsAddr, "metrics-addr", "", "serve /metrics, /healthz, /readyz and /residue on `HOST:PORT`")
 	flags.BoolVar(&a.verbose, "verbose", false, "log in detail, and show Beam's trace with an error")
-	a.logFormat = textLog
-	flags.Var(&a.logFormat, "log-format", "the form of everything on standard error")
+	flags.Var(a.logFormat.flag(), "log-format", "the form of everything on standard error")
 	completeWith(root, "log-format", string(textLog), string(jsonLog))
 
 	cobra.EnableCommandSorting = false

@@ -56,7 +56,7 @@ topic's Avro or protobuf schema.`,
 	cmd.Flags().StringVar(&f.writing.Topic, "topic", "", "the `NAME` of the topic to publish to (required)")
 	declareFormat(cmd, &publish.Format)
 	given.declare(cmd)
-	cmd.Flags().Var(textEncoding{&publish.Encoding}, "encoding", "the encoding of an input with no byte order mark, such as utf-16le or windows-1252 (default: its bytes as they are)")
+	cmd.Flags().Var(textEncoding(&publish.Encoding), "encoding", "the encoding of an input with no byte order mark, such as utf-16le or windows-1252 (default: its bytes as they are)")
 	cmd.Flags().Var(integer(&publish.FromLine, 0, 1, math.MaxInt), "from-line", "skip what begins before this line, to go on after a stop")
 	f.declareRate(cmd.Flags())
 	f.declareConnection(cmd.Flags())

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -21,26 +23,41 @@ import (
 // no sum of them overflows.
 const largestNumber = min(1<<40, math.MaxInt/4)
 
-// value is a flag that refuses what is out of range as it is parsed.
-type value[T ~int | ~int64 | ~float64] struct {
+// value is a flag that refuses what is wrong as it is parsed.
+type value[T comparable] struct {
 	target *T
 	kind   string
 	parse  func(string) (T, error)
-	show   func(T) string
+	show   func(T) string // It is nil for a flag that never has a default.
 }
 
 func (v value[T]) Type() string { return v.kind }
 
 func (v value[T]) String() string {
-	if *v.target == 0 {
+	var zero T
+	if v.show == nil || *v.target == zero {
 		return "" // Help then shows no default.
 	}
 	return v.show(*v.target)
 }
 
-func (v value[T]) Set(text string) (err error) {
-	*v.target, err = v.parse(text)
+func (v value[T]) Set(text string) error {
+	parsed, err := v.parse(text)
+	if err == nil {
+		*v.target = parsed
+	}
 	return err
+}
+
+// choice is one of some words, and at first the first of them.
+func choice[T ~string](target *T, words ...string) pflag.Value {
+	*target = T(words[0])
+	return value[T]{target, strings.Join(words, "|"), func(text string) (T, error) {
+		if !slices.Contains(words, text) {
+			return "", errors.New("want " + strings.Join(words, " or "))
+		}
+		return T(text), nil
+	}, func(word T) string { return string(word) }}
 }
 
 // duration is above zero.
@@ -112,25 +129,18 @@ func size(target *int, initial, most int) pflag.Value {
 	}, show}
 }
 
-// textEncoding is a flag that names a character encoding, by the names that the web uses.
-type textEncoding struct {
-	target *encoding.Encoding
-}
-
-func (textEncoding) Type() string { return "name" }
-
-func (textEncoding) String() string { return "" }
-
-func (t textEncoding) Set(name string) error {
-	switch found, err := htmlindex.Get(name); {
-	case err != nil || found == encoding.Replacement:
-		return errors.New("want the name of an encoding, such as utf-16le, utf-16be or windows-1252")
-	case found == unicode.UTF8:
-		*t.target = encoding.Nop // Its decoder would replace bytes that are not text.
-	default:
-		*t.target = found
-	}
-	return nil
+// textEncoding is a character encoding, by the names that the web uses.
+func textEncoding(target *encoding.Encoding) pflag.Value {
+	return value[encoding.Encoding]{target, "name", func(name string) (encoding.Encoding, error) {
+		found, err := htmlindex.Get(name)
+		switch {
+		case err != nil || found == encoding.Replacement:
+			return nil, errors.New("want the name of an encoding, such as utf-16le, utf-16be or windows-1252")
+		case found == unicode.UTF8:
+			return encoding.Nop, nil // Its decoder would replace bytes that are not text.
+		}
+		return found, nil
+	}, nil}
 }
 
 // filterValue is a flag in the language of a subscription's filter.
