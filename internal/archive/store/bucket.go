@@ -53,7 +53,7 @@ func (s *Store) bucketOf(path string) (*storage.BucketHandle, string, error) {
 		options := []option.ClientOption{storage.WithJSONReads(), option.WithTelemetryDisabled()}
 		// Google's client itself turns to the emulator, and then takes no credentials.
 		if s.CredentialsFile != "" && os.Getenv("STORAGE_EMULATOR_HOST") == "" {
-			credentials, err := dial.StorageCredentials(s.CredentialsFile)
+			credentials, err := dial.Credentials(s.CredentialsFile, "devstorage.read_write")
 			if err != nil {
 				return nil, "", errs.Permanent(err)
 			}

@@ -19,10 +19,11 @@ import (
 // maxCredentialsBytes is far above any real file, and keeps a wrong path cheap.
 const maxCredentialsBytes = 1 << 20
 
-// findCredentials reads the file at path, or with no path searches for the
-// Application Default Credentials. The search can take seconds.
-func findCredentials(path string) (*auth.Credentials, error) {
-	options := &credentials.DetectOptions{Scopes: []string{"https://www.googleapis.com/auth/pubsub"}}
+// Credentials reads the file at path, or with no path searches for the
+// Application Default Credentials. The search can take seconds. scope is the
+// last part of an OAuth scope of Google's, such as "pubsub".
+func Credentials(path, scope string) (*auth.Credentials, error) {
+	options := &credentials.DetectOptions{Scopes: []string{"https://www.googleapis.com/auth/" + scope}}
 	if path == "" {
 		return credentials.DetectDefault(options)
 	}

@@ -91,7 +91,7 @@ func Open(c connector.Connection, extra ...grpc.DialOption) (*Conn, error) {
 }
 
 func dialService(c connector.Connection, options []grpc.DialOption) (*grpc.ClientConn, error) {
-	credentials, err := findCredentials(c.CredentialsFile)
+	credentials, err := Credentials(c.CredentialsFile, "pubsub")
 	if err != nil {
 		return nil, err
 	}
