@@ -234,7 +234,7 @@ func TestJSONIsPubSubsOwn(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, record := range []string{string(snakeCase), `{"data":"-_8","attributes":{"k":"<v>"},"orderingKey":"key"}`} {
-		got, err := parseJSON([]byte(record))
+		got, err := parseJSON([]byte(record), false)
 		if diff := cmp.Diff(connector.Message{Data: m.Data, Attributes: m.Attributes, OrderingKey: "key"}, got); err != nil || diff != "" {
 			t.Errorf("%s: error %v\n%s", record, err, diff)
 		}

@@ -3,30 +3,11 @@ package lines
 import (
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/message/eventtime"
 )
-
-// ReadWithOrigin is Read for an archive: a JSONL record also gives its message
-// the ID and the times that it had when it was written.
-func (r *Reader) ReadWithOrigin() (m connector.Message, err error) {
-	if r.format != JSONL {
-		return r.Read()
-	}
-	record, err := r.nextRecord()
-	if errors.Is(err, io.EOF) {
-		return m, io.EOF
-	} else if err != nil {
-		return m, &LineError{r.scanned, err}
-	}
-	if m, err = parseRecord(record, true); err != nil {
-		return m, &LineError{r.line, err}
-	}
-	return m, nil
-}
 
 // origin reads one of the fields that the service or the source set.
 func (p parser) origin(name string, m *connector.Message) error {

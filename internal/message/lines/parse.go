@@ -17,9 +17,7 @@ const asItIs = "to publish each line as it is, use --format lines"
 
 // parseJSON reads one record. It walks the tokens because json.Unmarshal would
 // let a repeated or misspelt field lose data without a word.
-func parseJSON(line []byte) (connector.Message, error) { return parseRecord(line, false) }
-
-func parseRecord(line []byte, withOrigin bool) (m connector.Message, err error) {
+func parseJSON(line []byte, withOrigin bool) (m connector.Message, err error) {
 	if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
 		return m, errors.New("the line is not UTF-8: save the file as UTF-8, or give publish its --encoding, such as utf-16le or windows-1252")
 	}

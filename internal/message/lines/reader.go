@@ -71,7 +71,13 @@ func (r *Reader) SkipTo(line int) { r.first = line }
 func (r *Reader) Line() int { return r.line }
 
 // Read returns the next message, io.EOF after the last, or a *LineError.
-func (r *Reader) Read() (m connector.Message, err error) {
+func (r *Reader) Read() (connector.Message, error) { return r.read(false) }
+
+// ReadWithOrigin is Read for an archive: a JSONL record also gives its message
+// the ID and the times that it had when it was written.
+func (r *Reader) ReadWithOrigin() (connector.Message, error) { return r.read(true) }
+
+func (r *Reader) read(withOrigin bool) (m connector.Message, err error) {
 	record, err := r.nextRecord()
 	for err == nil && r.line < r.first {
 		record, err = r.nextRecord()
@@ -84,7 +90,7 @@ func (r *Reader) Read() (m connector.Message, err error) {
 	case r.format != JSONL:
 		return connector.Message{Data: bytes.Clone(record)}, nil
 	}
-	if m, err = parseJSON(record); err != nil {
+	if m, err = parseJSON(record, withOrigin); err != nil {
 		return m, &LineError{r.line, err}
 	}
 	return m, nil
