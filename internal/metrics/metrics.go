@@ -22,20 +22,10 @@ func Collector() prometheus.Collector {
 }
 
 // Join makes one collector of several.
-func Join(collectors ...prometheus.Collector) prometheus.Collector { return joined(collectors) }
-
-type joined []prometheus.Collector
-
-func (j joined) Describe(ch chan<- *prometheus.Desc) {
-	for _, c := range j {
-		c.Describe(ch)
-	}
-}
-
-func (j joined) Collect(ch chan<- prometheus.Metric) {
-	for _, c := range j {
-		c.Collect(ch)
-	}
+func Join(collectors ...prometheus.Collector) prometheus.Collector {
+	joined := prometheus.NewRegistry()
+	joined.MustRegister(collectors...)
+	return joined
 }
 
 // Value reads a counter or a gauge, or how many values a histogram has observed.

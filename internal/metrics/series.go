@@ -18,20 +18,9 @@ type family interface {
 // families are the metrics of one table. byName does not change once newTable
 // has returned.
 type families struct {
+	*prometheus.Registry
 	subsystem, labelName string
 	byName               map[string]family
-}
-
-func (f *families) Describe(ch chan<- *prometheus.Desc) {
-	for _, member := range f.byName {
-		member.Describe(ch)
-	}
-}
-
-func (f *families) Collect(ch chan<- prometheus.Metric) {
-	for _, member := range f.byName {
-		member.Collect(ch)
-	}
 }
 
 // series makes the metrics of one label value.
@@ -44,6 +33,7 @@ type series struct {
 func declare[F family](s series, name string, create func(fullName string) F) F {
 	if s.byName[name] == nil {
 		s.byName[name] = create(prometheus.BuildFQName(Namespace, s.subsystem, name))
+		s.MustRegister(s.byName[name])
 	}
 	return s.byName[name].(F)
 }

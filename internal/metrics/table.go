@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
 )
 
 const (
@@ -39,7 +41,7 @@ type table[T any] struct {
 }
 
 func newTable[T any](subsystem, labelName string, fill func(series) *T) *table[T] {
-	f := &families{subsystem: subsystem, labelName: labelName, byName: map[string]family{}}
+	f := &families{Registry: prometheus.NewRegistry(), subsystem: subsystem, labelName: labelName, byName: map[string]family{}}
 	// A row made and thrown away declares every family, so that a registry
 	// knows them all before the first job starts.
 	fill(series{families: f})
