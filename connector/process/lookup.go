@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
+	"github.com/googleapis/gax-go/v2"
 
 	"github.com/beampubsub/beampubsub/internal/beam/coders"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
@@ -154,9 +155,7 @@ func (ld *loader[T]) run(ctx context.Context) {
 		if !good {
 			wait = min(wait, firstLoadRetry)
 		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if gax.Sleep(ctx, wait) != nil {
 			return
 		}
 	}

@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/googleapis/gax-go/v2"
 )
 
 const requestTimeout = 8 * time.Second
@@ -156,7 +158,7 @@ func (c *Cluster) dispose(ctx context.Context, savepoint string) error {
 		if c.get(ctx, "/savepoint-disposal/"+id, &answer) == nil && answer.completed() {
 			return nil
 		}
-		err = pause(ctx)
+		err = gax.Sleep(ctx, pollInterval)
 	}
 	return fmt.Errorf("asking Flink to delete %s: %w", savepoint, err)
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/googleapis/gax-go/v2"
 )
 
 // pollInterval is how often a stop asks whether it is over.
@@ -181,7 +183,7 @@ func (j *Handle) Stop(ctx context.Context, drain bool, directory string) (savepo
 		case answer.completed():
 			return "", errors.New(Cause(answer.Operation.Failure.Trace))
 		}
-		err = pause(ctx)
+		err = gax.Sleep(ctx, pollInterval)
 	}
 	return "", err
 }
@@ -197,21 +199,12 @@ func (j *Handle) Cancel(ctx context.Context) (State, error) {
 			err = j.cluster.call(ctx, http.MethodPatch, j.path+"?mode=cancel", nil, nil)
 			asked = err == nil
 		}
-		if expired := pause(ctx); expired != nil {
+		if expired := gax.Sleep(ctx, pollInterval); expired != nil {
 			if err == nil {
 				err = fmt.Errorf("it is still %s", state)
 			}
 			return state, err
 		}
-	}
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(pollInterval):
-		return nil
 	}
 }
 

@@ -91,12 +91,10 @@ func follow(ctx context.Context, running *jobservice.Submission, plan *ackplan.P
 func soon(latest time.Time) time.Time { return time.Now().Add(min(windDown, time.Until(latest))) }
 
 func endsBy(running *jobservice.Submission, deadline time.Time) bool {
-	timer := time.NewTimer(time.Until(deadline))
-	defer timer.Stop()
 	select {
 	case <-running.Done():
 		return true
-	case <-timer.C:
+	case <-time.After(time.Until(deadline)):
 		return false
 	}
 }

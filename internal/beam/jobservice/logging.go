@@ -84,16 +84,13 @@ func inBeamMachinery(pc uintptr) bool {
 // caller, by which a quietHandler tells the harness's lines from a DoFn's.
 type beamLogger struct{}
 
+// levels leaves out the severities that are slog.LevelInfo, which is zero.
+var levels = map[beamlog.Severity]slog.Level{
+	beamlog.SevDebug: slog.LevelDebug, beamlog.SevWarn: slog.LevelWarn, beamlog.SevError: slog.LevelError, beamlog.SevFatal: slog.LevelError,
+}
+
 func (beamLogger) Log(ctx context.Context, severity beamlog.Severity, depth int, msg string) {
-	level := slog.LevelInfo
-	switch severity {
-	case beamlog.SevDebug:
-		level = slog.LevelDebug
-	case beamlog.SevWarn:
-		level = slog.LevelWarn
-	case beamlog.SevError, beamlog.SevFatal:
-		level = slog.LevelError
-	}
+	level := levels[severity]
 	if ctx == nil {
 		ctx = context.Background()
 	}

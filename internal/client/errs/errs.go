@@ -3,6 +3,7 @@
 package errs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -105,12 +106,5 @@ func NoAnswer(cause error, resource string, c connector.Connection) error {
 
 // Address returns the HOST:PORT that c leads to.
 func Address(c connector.Connection) string {
-	switch {
-	case c.Emulator != "":
-		return c.Emulator
-	case c.Endpoint != "":
-		return c.Endpoint
-	default:
-		return "pubsub.googleapis.com:443"
-	}
+	return cmp.Or(c.Emulator, c.Endpoint, "pubsub.googleapis.com:443")
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"github.com/googleapis/gax-go/v2"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -90,10 +91,7 @@ func (p *Publisher) contact(ctx context.Context, topic string) error {
 		if cause == nil || status.Code(err) != codes.DeadlineExceeded {
 			cause = err
 		}
-		select {
-		case <-time.After(contactPause):
-		case <-patient.Done():
-		}
+		_ = gax.Sleep(patient, contactPause) // The next round finds out why it ended.
 	}
 	return nil
 }

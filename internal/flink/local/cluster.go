@@ -18,6 +18,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/googleapis/gax-go/v2"
 )
 
 const (
@@ -182,10 +184,8 @@ func (c *cluster) awaitReady(ctx context.Context) (announcement, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("not ready after %v: see the logs in %s", startTimeout, c.Dir))
 	defer cancel()
 	for registered(ctx, a.RESTURL) < taskManagers || !listening(a.JobEndpoint) {
-		select {
-		case <-ctx.Done():
+		if gax.Sleep(ctx, 250*time.Millisecond) != nil {
 			return a, context.Cause(ctx)
-		case <-time.After(250 * time.Millisecond):
 		}
 	}
 	for i := range taskManagers {

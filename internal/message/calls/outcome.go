@@ -92,13 +92,12 @@ func (p *Pool[Tag]) reportOutage(cause error) {
 // its share of the concurrency until it returns.
 func (p *Pool[Tag]) writeOffOverdue() {
 	overdue := fmt.Errorf("the call did not return when its timeout of %v ended its context", p.config.Timeout)
-	ticker := time.NewTicker(max(p.config.Timeout/2, 10*time.Millisecond))
-	defer ticker.Stop()
+	tick := time.Tick(max(p.config.Timeout/2, 10*time.Millisecond))
 	for {
 		select {
 		case <-p.ctx.Done():
 			return
-		case <-ticker.C:
+		case <-tick:
 		}
 		p.mu.Lock()
 		now := time.Now()

@@ -3,6 +3,7 @@ package deadletter
 import (
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -67,17 +68,12 @@ type binaryAttribute struct {
 
 func splitAttributes(all map[string]string) (plain map[string]string, binary []binaryAttribute) {
 	plain = make(map[string]string, len(all))
-	var keys []string
-	for key, value := range all {
-		if utf8.ValidString(key) && utf8.ValidString(value) {
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		if value := all[key]; utf8.ValidString(key) && utf8.ValidString(value) {
 			plain[key] = value
 		} else {
-			keys = append(keys, key)
+			binary = append(binary, binaryAttribute{text(key), text(value)})
 		}
-	}
-	slices.Sort(keys)
-	for _, key := range keys {
-		binary = append(binary, binaryAttribute{text(key), text(all[key])})
 	}
 	return plain, binary
 }

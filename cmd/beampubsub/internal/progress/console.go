@@ -54,13 +54,12 @@ func (c *Console) Show(f Figures) (hide func()) {
 	var drawing sync.WaitGroup
 	drawing.Go(func() {
 		defer c.draw("")
-		ticker := time.NewTicker(redrawEvery)
-		defer ticker.Stop()
+		tick := time.Tick(redrawEvery)
 		for earlier := metrics.Totals(); ; {
 			select {
 			case <-hidden:
 				return
-			case <-ticker.C:
+			case <-tick:
 			}
 			counts := metrics.Totals()
 			line := f.live(counts, earlier, redrawEvery)
