@@ -3,6 +3,7 @@ package pipelines
 import (
 	"time"
 
+	"github.com/beampubsub/beampubsub/internal/flink"
 	"github.com/beampubsub/beampubsub/internal/launch"
 )
 
@@ -44,7 +45,7 @@ type Flink struct {
 // the job may have checkpoints, the field Directory is then set: the last is the
 // highest chk-N in it. If neither is set, someone else stopped the job, and has
 // its savepoint.
-type ResumeError = launch.ResumeError
+type ResumeError = flink.ResumeError
 
 // OnFlink makes [Run] submit the pipeline to a Flink cluster, and stay with it,
 // unless --runner names another runner.

@@ -233,11 +233,11 @@ func (r *supervisor) strandedByName(ctx context.Context, state State) error {
 	case state == Finished && err == nil: // Another submitter of this name has stopped it.
 		return nil
 	case state == Finished:
-		return &ResumeError{text: fmt.Sprintf("job %s was stopped by someone else: unless that was a drain, start it again with Flink.ResumeFrom and that stop's savepoint", r.name)}
+		return &ResumeError{err: fmt.Errorf("job %s was stopped by someone else: unless that was a drain, start it again with Flink.ResumeFrom and that stop's savepoint", r.name)}
 	case !r.HoldsAcked, err == nil && from.Checkpoint == "":
 		return nil
 	}
-	resume := &ResumeError{Directory: r.named.Checkpoints(r.named.run), text: "results of acked messages that are not yet written are in a checkpoint: start the job again under its name, " + r.name}
+	resume := &ResumeError{Directory: r.named.Checkpoints(r.named.run), err: errors.New("results of acked messages that are not yet written are in a checkpoint: start the job again under its name, " + r.name)}
 	if err == nil && state.Ended() {
 		resume.Checkpoint, resume.Directory = from.Checkpoint, ""
 	}

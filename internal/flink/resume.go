@@ -1,6 +1,7 @@
 package flink
 
 import (
+	"cmp"
 	"fmt"
 )
 
@@ -8,16 +9,25 @@ import (
 // pipelines.ResumeError documents its fields.
 type ResumeError struct {
 	Checkpoint, Directory string
-	text                  string
+
+	err error
 }
 
-func (e *ResumeError) Error() string { return e.text }
+func (e *ResumeError) Error() string {
+	if e.err == nil {
+		return "the job must be resumed from " + cmp.Or(e.Checkpoint, e.Directory)
+	}
+	return e.err.Error()
+}
+
+// Unwrap returns why the job ended.
+func (e *ResumeError) Unwrap() error { return e.err }
 
 func resumeFrom(checkpoint, why string) error {
-	return &ResumeError{Checkpoint: checkpoint, text: fmt.Sprintf("%s: %s %s", why, resumeIt(), checkpoint)}
+	return &ResumeError{Checkpoint: checkpoint, err: fmt.Errorf("%s: %s %s", why, resumeIt, checkpoint)}
 }
 
-func resumeIt() string { return "run the same pipeline with Flink.ResumeFrom" }
+const resumeIt = "run the same pipeline with Flink.ResumeFrom"
 
 // unmappedState takes the place of Flink's own advice, which is to drop that state.
 func (r *supervisor) unmappedState() error {

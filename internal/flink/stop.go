@@ -119,15 +119,15 @@ func (r *supervisor) stranded(ctx context.Context, state State, waitUntil time.T
 	case state == Finished && sure && stored.Savepoint != "": // Flink does not tell whether its stop was a drain.
 		return resumeFrom(stored.Savepoint, "unless it was stopped with --drain, "+held+" are in a savepoint")
 	case state == Finished:
-		return &ResumeError{text: fmt.Sprintf("unless it was stopped with --drain, %s are in a savepoint: %s the savepoint that the stop wrote", held, resumeIt())}
+		return &ResumeError{err: fmt.Errorf("unless it was stopped with --drain, %s are in a savepoint: %s the savepoint that the stop wrote", held, resumeIt)}
 	case sure && latest == "":
 		return nil
 	case sure:
 		return resumeFrom(latest, held+" are in a checkpoint")
 	default:
-		return &ResumeError{Directory: r.job.Directory(), text: fmt.Sprintf(
+		return &ResumeError{Directory: r.job.Directory(), err: fmt.Errorf(
 			"%s may be in a checkpoint: once the job has ended without a drain, %s and the highest chk-N in %s%s",
-			held, resumeIt(), r.job.Directory(), ifNone(r.ResumeFrom))}
+			held, resumeIt, r.job.Directory(), ifNone(r.ResumeFrom))}
 	}
 }
 

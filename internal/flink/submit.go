@@ -30,7 +30,7 @@ func Run(ctx context.Context, p *beam.Pipeline, workers *worker.Job, f Settings,
 	// Flink itself restarts a job that fails. This loop is for a named job that a
 	// restarted cluster has forgotten, whose start may need a few tries.
 	forgotten := false
-	return jobservice.Summarize(lifecycle.Loop(ctx, f.Restarts, func() lifecycle.Outcome {
+	err := jobservice.Summarize(lifecycle.Loop(ctx, f.Restarts, func() lifecycle.Outcome {
 		r := &supervisor{Settings: f, name: f.JobName, workers: workers, result: result}
 		if r.name == "" {
 			r.name, r.checkpoint = "beampubsub-"+strings.ToLower(rand.Text()[:12]), f.ResumeFrom
@@ -40,6 +40,10 @@ func Run(ctx context.Context, p *beam.Pipeline, workers *worker.Job, f Settings,
 		forgotten = again || f.JobName != "" && errors.Is(err, errForgotten)
 		return lifecycle.Outcome{Err: err, Failed: forgotten, Progressed: r.checkpoints >= progressCheckpoints}
 	}))
+	if resume, ok := errors.AsType[*ResumeError](err); ok { // The one that a caller finds tells why the job ended, too.
+		return jobservice.Summarize(&ResumeError{resume.Checkpoint, resume.Directory, err})
+	}
+	return err
 }
 
 // run submits the job or attaches to it, and follows it to its end.

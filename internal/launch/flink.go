@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,27 +27,6 @@ type Flink struct {
 
 // A job's name is also a folder's, on any file system.
 var jobName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$`)
-
-func errKeepsWithoutName() error {
-	return errors.New("pipelines.AtStop(pipelines.KeepWindows) needs a job on Flink with --job_name or Flink.JobName, by which the next start finds its state")
-}
-
-// ResumeError is documented as pipelines.ResumeError.
-type ResumeError struct {
-	Checkpoint, Directory string
-
-	err error
-}
-
-func (e *ResumeError) Error() string {
-	if e.err == nil {
-		return "the job must be resumed from " + cmp.Or(e.Checkpoint, e.Directory)
-	}
-	return e.err.Error()
-}
-
-// Unwrap returns why the job ended.
-func (e *ResumeError) Unwrap() error { return e.err }
 
 const (
 	minCheckpointInterval = 100 * time.Millisecond
@@ -115,9 +93,6 @@ func (f Flink) run(ctx context.Context, plan *ackplan.Plan, cfg settings, result
 	}, result)
 	if err == nil {
 		finish(ctx, plan, workers)
-	}
-	if resume, ok := errors.AsType[*flink.ResumeError](err); ok {
-		return jobservice.Summarize(&ResumeError{Checkpoint: resume.Checkpoint, Directory: resume.Directory, err: err})
 	}
 	return err
 }

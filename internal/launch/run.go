@@ -38,7 +38,7 @@ func Run(ctx context.Context, runnerName string, p *beam.Pipeline, options Optio
 		return errs.Permanent(err)
 	}
 	if cfg.AtStop == KeepWindows && (onFlink == nil || onFlink.JobName == "") {
-		return errs.Permanent(errKeepsWithoutName())
+		return errs.Permanent(errors.New("pipelines.AtStop(pipelines.KeepWindows) needs a job on Flink with --job_name or Flink.JobName, by which the next start finds its state"))
 	}
 	if ctx, err = cfg.prepareProcess(ctx); err != nil {
 		return err
