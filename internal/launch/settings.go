@@ -3,7 +3,6 @@ package launch
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -58,24 +57,27 @@ func (s settings) prepareProcess(ctx context.Context) (context.Context, error) {
 type setting[T comparable] struct {
 	option, variable string
 	parse            func(string) (T, error)
+	form             string // What parse wants.
 	check            func(T) error
 }
 
+const aDuration = "a duration with its unit, such as 500ms, 2s or 1m"
+
 var (
-	shutdownTimeout = setting[time.Duration]{"pipelines.ShutdownTimeout", "BEAMPUBSUB_SHUTDOWN_TIMEOUT", parseDuration, func(d time.Duration) error {
+	shutdownTimeout = setting[time.Duration]{"pipelines.ShutdownTimeout", "BEAMPUBSUB_SHUTDOWN_TIMEOUT", time.ParseDuration, aDuration, func(d time.Duration) error {
 		if d > limits.LongestDuration {
 			return fmt.Errorf("%v is too long: the limit is %v", d, limits.LongestDuration)
 		}
 		return require(d > 0, d, "above zero")
 	}}
-	waitAtStart = setting[time.Duration]{"pipelines.Wait", "BEAMPUBSUB_WAIT", parseDuration, func(d time.Duration) error {
+	waitAtStart = setting[time.Duration]{"pipelines.Wait", "BEAMPUBSUB_WAIT", time.ParseDuration, aDuration, func(d time.Duration) error {
 		return require(d >= 0, d, "zero or more")
 	}}
-	restarts = setting[int]{"pipelines.Restarts", "BEAMPUBSUB_RESTARTS", parseCount, func(n int) error {
+	restarts = setting[int]{"pipelines.Restarts", "BEAMPUBSUB_RESTARTS", strconv.Atoi, "a whole number", func(n int) error {
 		return require(n >= -1, n, "zero or more, or -1 for no limit")
 	}}
 	// Listening checks this one.
-	metricsAddr = setting[string]{"pipelines.ServeMetrics", "BEAMPUBSUB_METRICS_ADDR", func(text string) (string, error) { return text, nil }, func(string) error { return nil }}
+	metricsAddr = setting[string]{"pipelines.ServeMetrics", "BEAMPUBSUB_METRICS_ADDR", func(text string) (string, error) { return text, nil }, "", func(string) error { return nil }}
 )
 
 // read sets value from the option, or else from the variable, or leaves it at its default.
@@ -84,7 +86,7 @@ func (s setting[T]) read(value, option *T) (err error) {
 		*value = *option
 	} else if text != "" {
 		if *value, err = s.parse(text); err != nil {
-			return fmt.Errorf("%s is %.100q: %w", s.variable, text, err)
+			return fmt.Errorf("%s is %.100q: want %s", s.variable, text, s.form)
 		}
 	}
 	if err := s.check(*value); err != nil {
@@ -106,20 +108,4 @@ func require[T int | time.Duration](holds bool, value T, what string) error {
 		return nil
 	}
 	return fmt.Errorf("%v must be %s", value, what)
-}
-
-func parseDuration(text string) (time.Duration, error) {
-	d, err := time.ParseDuration(text)
-	if err != nil {
-		return 0, errors.New("want a duration with its unit, such as 500ms, 2s or 1m")
-	}
-	return d, nil
-}
-
-func parseCount(text string) (int, error) {
-	n, err := strconv.Atoi(text)
-	if err != nil {
-		return 0, errors.New("want a whole number")
-	}
-	return n, nil
 }
