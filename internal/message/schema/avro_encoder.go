@@ -11,14 +11,14 @@ import (
 )
 
 func (a *avroSchema) encoderOf(t reflect.Type) (encodeFunc, error) {
-	w := &writerDeriver{deriver{dropsBranches: true}}
-	w.fieldsOf = w.writeFields
-	own, err := w.schemaOf(a.root, t)
+	d := &deriver{dropsBranches: true}
+	d.fieldsOf = d.writeFields
+	own, err := d.schemaOf(a.root, t)
 	encode := a.encode
 	if own != nil && err == nil {
 		encode, err = a.withDefaults(own)
 	}
-	return w.inUnions.guard(encode), err
+	return d.inUnions.guard(encode), err
 }
 
 // withDefaults writes a struct that lacks fields, which the library will not. The
@@ -38,10 +38,8 @@ func (a *avroSchema) withDefaults(own *avro.Schema) (encodeFunc, error) {
 	}, withoutPrefix(err)
 }
 
-// writerDeriver derives the schema that a Go type writes by.
-type writerDeriver struct{ deriver }
-
-func (w *writerDeriver) writeFields(record *node, t reflect.Type, _ bool) (fields []avro.SchemaField, err error) {
+// writeFields derives the fields that a Go type writes.
+func (d *deriver) writeFields(record *node, t reflect.Type, _ bool) (fields []avro.SchemaField, err error) {
 	var written []string
 	for _, f := range goFields(t) {
 		// The topic's schema reads the value, so only its own aliases count.
@@ -50,7 +48,7 @@ func (w *writerDeriver) writeFields(record *node, t reflect.Type, _ bool) (field
 		if !ok {
 			return nil, unmatched(f, t, record)
 		}
-		derived, err := w.field(target, f.name, f.typ)
+		derived, err := d.field(target, f.name, f.typ)
 		if err != nil {
 			return nil, err
 		}
@@ -66,7 +64,7 @@ func (w *writerDeriver) writeFields(record *node, t reflect.Type, _ bool) (field
 		if !f.HasDefault {
 			return nil, inField(f.Name, fmt.Errorf("it has no default, and %v has no field tagged `avro:%q`", t, f.Name))
 		}
-		w.differs = true
+		d.differs = true
 	}
 	return fields, nil
 }

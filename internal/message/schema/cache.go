@@ -1,6 +1,9 @@
 package schema
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 // CacheSize is the most revisions that a Cache holds. A schema has up to 20.
 const CacheSize = 100
@@ -9,45 +12,32 @@ const CacheSize = 100
 // it is safe for concurrent use.
 type Cache struct {
 	mu      sync.Mutex
-	entries map[ID]*cached
-	uses    uint64
+	entries []cached // The one that was used last comes first.
 }
 
 type cached struct {
-	schema  *Schema
-	lastUse uint64
+	id     ID
+	schema *Schema
 }
 
 // Get returns a revision, or nil.
 func (c *Cache) Get(id ID) *Schema {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	entry := c.entries[id]
-	if entry == nil {
-		return nil
+	for i, entry := range c.entries {
+		if entry.id == id {
+			copy(c.entries[1:], c.entries[:i])
+			c.entries[0] = entry
+			return entry.schema
+		}
 	}
-	c.uses++
-	entry.lastUse = c.uses
-	return entry.schema
+	return nil
 }
 
 // Put adds a revision. A full cache drops the one that has gone unused longest.
 func (c *Cache) Put(id ID, s *Schema) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.entries == nil {
-		c.entries = map[ID]*cached{}
-	}
-	c.uses++
-	c.entries[id] = &cached{s, c.uses}
-	if len(c.entries) <= CacheSize {
-		return
-	}
-	oldest := id
-	for other, entry := range c.entries {
-		if entry.lastUse < c.entries[oldest].lastUse {
-			oldest = other
-		}
-	}
-	delete(c.entries, oldest)
+	others := slices.DeleteFunc(c.entries, func(entry cached) bool { return entry.id == id })
+	c.entries = slices.Insert(others[:min(len(others), CacheSize-1)], 0, cached{id, s})
 }

@@ -8,7 +8,8 @@ import (
 
 // Encoder writes the values of one Go type by one revision.
 type Encoder struct {
-	encode encodeFunc
+	// Encode returns the data of a message for a value. An error names the field.
+	Encode encodeFunc
 	// HasEveryField is true if the revision has a place for each field of the
 	// type, and needs no other.
 	HasEveryField bool
@@ -26,15 +27,10 @@ func (s *Schema) Encoder(t reflect.Type) *Encoder {
 	if s.avro == nil {
 		e = protoEncoder(s.proto, t)
 	} else if encode, misfit := s.avro.encoderOf(t); misfit == nil {
-		e = &Encoder{encode: encode, HasEveryField: true}
+		e = &Encoder{Encode: encode, HasEveryField: true}
 	} else {
-		e = &Encoder{encode: func(any, connector.Encoding) ([]byte, error) { return nil, misfit }}
+		e = &Encoder{Encode: func(any, connector.Encoding) ([]byte, error) { return nil, misfit }}
 	}
 	s.encoders.Store(t, e)
 	return e
-}
-
-// Encode returns the data of a message for value. An error names the field.
-func (e *Encoder) Encode(value any, as connector.Encoding) ([]byte, error) {
-	return e.encode(value, as)
 }

@@ -35,7 +35,7 @@ func protoEncoder(topic protoreflect.MessageDescriptor, t reflect.Type) *Encoder
 		}
 		return MarshalProto(same, e)
 	}
-	return &Encoder{encode: encode, HasEveryField: alwaysFits}
+	return &Encoder{Encode: encode, HasEveryField: alwaysFits}
 }
 
 // allFieldsFit reports whether every value of own fits topic.

@@ -10,27 +10,9 @@ import (
 	"strconv"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
-
-	"github.com/beampubsub/beampubsub/connector"
 )
 
-func protoFromPlain(d protoreflect.MessageDescriptor, plain []byte, e connector.Encoding) ([]byte, error) {
-	m, err := unmarshalProto(d, plain, connector.JSONEncoding)
-	if err != nil {
-		return nil, err
-	}
-	return MarshalProto(m, e)
-}
-
-// appendPlainProto does not use protojson, which quotes 64-bit integers.
-func appendPlainProto(dst []byte, d protoreflect.MessageDescriptor, data []byte, e connector.Encoding) ([]byte, error) {
-	m, err := unmarshalProto(d, data, e)
-	if err != nil {
-		return nil, err
-	}
-	return appendMessage(dst, m), nil
-}
-
+// appendMessage does not use protojson, which quotes 64-bit integers.
 func appendMessage(dst []byte, m protoreflect.Message) []byte {
 	dst = append(dst, '{')
 	fields := m.Descriptor().Fields()

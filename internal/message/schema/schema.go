@@ -90,7 +90,11 @@ func (s *Schema) FromJSON(plain []byte, e connector.Encoding) ([]byte, error) {
 	if s.avro != nil {
 		return s.avro.fromPlain(plain, e)
 	}
-	return protoFromPlain(s.proto, plain, e)
+	m, err := unmarshalProto(s.proto, plain, connector.JSONEncoding)
+	if err != nil {
+		return nil, err
+	}
+	return MarshalProto(m, e)
 }
 
 // AppendJSON appends the data of a message to dst as plain JSON, on one line.
@@ -98,5 +102,9 @@ func (s *Schema) AppendJSON(dst, data []byte, e connector.Encoding) ([]byte, err
 	if s.avro != nil {
 		return s.avro.appendPlain(dst, data, e)
 	}
-	return appendPlainProto(dst, s.proto, data, e)
+	m, err := unmarshalProto(s.proto, data, e)
+	if err != nil {
+		return nil, err
+	}
+	return appendMessage(dst, m), nil
 }
