@@ -92,19 +92,11 @@ func (b *Broker) configureTopic(t *topic, config *pb.Topic) (err error) {
 	return nil
 }
 
-func (b *Broker) getTopic(request *pb.GetTopicRequest) (*pb.Topic, error) {
-	t, err := find("topics", b.topics, request.Topic)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) getTopic(t *topic, _ *pb.GetTopicRequest) (*pb.Topic, error) {
 	return t.config, nil
 }
 
-func (b *Broker) deleteTopic(request *pb.DeleteTopicRequest) (*emptypb.Empty, error) {
-	t, err := find("topics", b.topics, request.Topic)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) deleteTopic(t *topic, request *pb.DeleteTopicRequest) (*emptypb.Empty, error) {
 	for _, s := range t.subscriptions {
 		s.config.Topic = "_deleted-topic_"
 	}
@@ -127,7 +119,7 @@ func (b *Broker) createSubscription(config *pb.Subscription) (*pb.Subscription, 
 	if err != nil {
 		return nil, invalid("invalid filter: %v", err)
 	}
-	s := newSubscription(b, t, config, wanted)
+	s := &subscription{broker: b, topic: t, config: config, filter: wanted}
 	b.subscriptions[config.Name] = s
 	t.subscriptions = append(t.subscriptions, s)
 	config.TopicMessageRetentionDuration, config.Detached = t.config.MessageRetentionDuration, false
@@ -180,19 +172,11 @@ func checkDeadline(field string, seconds, least int32) error {
 	return nil
 }
 
-func (b *Broker) getSubscription(request *pb.GetSubscriptionRequest) (*pb.Subscription, error) {
-	s, err := find("subscriptions", b.subscriptions, request.Subscription)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) getSubscription(s *subscription, _ *pb.GetSubscriptionRequest) (*pb.Subscription, error) {
 	return s.config, nil
 }
 
-func (b *Broker) deleteSubscription(request *pb.DeleteSubscriptionRequest) (*emptypb.Empty, error) {
-	s, err := find("subscriptions", b.subscriptions, request.Subscription)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) deleteSubscription(s *subscription, _ *pb.DeleteSubscriptionRequest) (*emptypb.Empty, error) {
 	s.delete()
 	return &emptypb.Empty{}, nil
 }

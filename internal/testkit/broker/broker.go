@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -23,7 +24,8 @@ import (
 type Broker struct {
 	*Front
 	observers
-	pushing sync.WaitGroup
+	pushing  sync.WaitGroup
+	handlers map[Method]handler
 
 	// mu guards everything below, and all that it points to. One lock is enough:
 	// requests are parsed, and responses encoded, outside it.
@@ -52,7 +54,7 @@ func New() *Broker {
 		schemas:       map[string]*schema{},
 		logged:        map[shortfall]bool{},
 	}
-	b.Front = NewFront(memory{b})
+	b.handlers, b.Front = b.administration(), NewFront(memory{b})
 	return b
 }
 
@@ -69,66 +71,11 @@ func (m memory) Call(ctx context.Context, method Method, request []byte) ([]byte
 		return m.acknowledge(request)
 	case ModifyAckDeadline:
 		return m.modifyAckDeadline(request)
-	case CreateTopic:
-		return administer(m.Broker, request, m.createTopic)
-	case GetTopic:
-		return administer(m.Broker, request, m.getTopic)
-	case ListTopics:
-		return administer(m.Broker, request, m.listTopics)
-	case DeleteTopic:
-		return administer(m.Broker, request, m.deleteTopic)
-	case CreateSubscription:
-		return administer(m.Broker, request, m.createSubscription)
-	case GetSubscription:
-		return administer(m.Broker, request, m.getSubscription)
-	case ListSubscriptions:
-		return administer(m.Broker, request, m.listSubscriptions)
-	case DeleteSubscription:
-		return administer(m.Broker, request, m.deleteSubscription)
-	case CreateSnapshot:
-		return administer(m.Broker, request, m.createSnapshot)
-	case GetSnapshot:
-		return administer(m.Broker, request, m.getSnapshot)
-	case DeleteSnapshot:
-		return administer(m.Broker, request, m.deleteSnapshot)
-	case Seek:
-		return administer(m.Broker, request, m.seek)
-	case UpdateTopic:
-		return administer(m.Broker, request, m.updateTopic)
-	case UpdateSubscription:
-		return administer(m.Broker, request, m.updateSubscription)
-	case UpdateSnapshot:
-		return administer(m.Broker, request, m.updateSnapshot)
-	case ModifyPushConfig:
-		return administer(m.Broker, request, m.modifyPushConfig)
-	case DetachSubscription:
-		return administer(m.Broker, request, m.detachSubscription)
-	case ListTopicSubscriptions:
-		return administer(m.Broker, request, m.listTopicSubscriptions)
-	case ListTopicSnapshots:
-		return administer(m.Broker, request, m.listTopicSnapshots)
-	case ListSnapshots:
-		return administer(m.Broker, request, m.listSnapshots)
-	case CreateSchema:
-		return administer(m.Broker, request, m.createSchema)
-	case GetSchema:
-		return administer(m.Broker, request, m.getSchema)
-	case ListSchemas:
-		return administer(m.Broker, request, m.listSchemas)
-	case ListSchemaRevisions:
-		return administer(m.Broker, request, m.listSchemaRevisions)
-	case CommitSchema:
-		return administer(m.Broker, request, m.commitSchema)
-	case RollbackSchema:
-		return administer(m.Broker, request, m.rollbackSchema)
-	case DeleteSchemaRevision:
-		return administer(m.Broker, request, m.deleteSchemaRevision)
-	case DeleteSchema:
-		return administer(m.Broker, request, m.deleteSchema)
-	case ValidateSchema:
-		return administer(m.Broker, request, validateSchema)
-	case ValidateMessage:
-		return administer(m.Broker, request, m.validateMessage)
+	}
+	if handle, ok := m.handlers[method]; ok {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return handle(request)
 	}
 	return nil, status.Errorf(codes.Unimplemented, "the in-memory broker does not implement %q", method)
 }
@@ -142,22 +89,71 @@ func (m memory) Close() {
 	}
 }
 
-// administer runs a handler of generated types under the broker's lock.
-func administer[T any, Request interface {
-	*T
-	proto.Message
-}, Response proto.Message](b *Broker, raw []byte, handle func(Request) (Response, error)) ([]byte, error) {
-	request := Request(new(T))
-	if err := unmarshal(raw, request); err != nil {
-		return nil, err
+// A handler serves an administrative call, under the broker's lock.
+type handler func(request []byte) (response []byte, err error)
+
+func (b *Broker) administration() map[Method]handler {
+	return map[Method]handler{
+		pb.Publisher_CreateTopic_FullMethodName:              plain(b.createTopic),
+		pb.Publisher_GetTopic_FullMethodName:                 about("topics", b.topics, b.getTopic),
+		pb.Publisher_ListTopics_FullMethodName:               plain(b.listTopics),
+		pb.Publisher_DeleteTopic_FullMethodName:              about("topics", b.topics, b.deleteTopic),
+		pb.Publisher_UpdateTopic_FullMethodName:              plain(b.updateTopic),
+		pb.Publisher_DetachSubscription_FullMethodName:       about("subscriptions", b.subscriptions, b.detachSubscription),
+		pb.Publisher_ListTopicSubscriptions_FullMethodName:   about("topics", b.topics, b.listTopicSubscriptions),
+		pb.Publisher_ListTopicSnapshots_FullMethodName:       about("topics", b.topics, b.listTopicSnapshots),
+		pb.Subscriber_CreateSubscription_FullMethodName:      plain(b.createSubscription),
+		pb.Subscriber_GetSubscription_FullMethodName:         about("subscriptions", b.subscriptions, b.getSubscription),
+		pb.Subscriber_ListSubscriptions_FullMethodName:       plain(b.listSubscriptions),
+		pb.Subscriber_DeleteSubscription_FullMethodName:      about("subscriptions", b.subscriptions, b.deleteSubscription),
+		pb.Subscriber_CreateSnapshot_FullMethodName:          plain(b.createSnapshot),
+		pb.Subscriber_GetSnapshot_FullMethodName:             about("snapshots", b.snapshots, b.getSnapshot),
+		pb.Subscriber_DeleteSnapshot_FullMethodName:          about("snapshots", b.snapshots, b.deleteSnapshot),
+		pb.Subscriber_Seek_FullMethodName:                    about("subscriptions", b.subscriptions, b.seek),
+		pb.Subscriber_UpdateSubscription_FullMethodName:      plain(b.updateSubscription),
+		pb.Subscriber_UpdateSnapshot_FullMethodName:          plain(b.updateSnapshot),
+		pb.Subscriber_ModifyPushConfig_FullMethodName:        plain(b.modifyPushConfig),
+		pb.Subscriber_ListSnapshots_FullMethodName:           plain(b.listSnapshots),
+		pb.SchemaService_CreateSchema_FullMethodName:         plain(b.createSchema),
+		pb.SchemaService_GetSchema_FullMethodName:            plain(b.getSchema),
+		pb.SchemaService_ListSchemas_FullMethodName:          plain(b.listSchemas),
+		pb.SchemaService_ListSchemaRevisions_FullMethodName:  about("schemas", b.schemas, b.listSchemaRevisions),
+		pb.SchemaService_CommitSchema_FullMethodName:         plain(b.commitSchema),
+		pb.SchemaService_RollbackSchema_FullMethodName:       plain(b.rollbackSchema),
+		pb.SchemaService_DeleteSchemaRevision_FullMethodName: plain(b.deleteSchemaRevision),
+		pb.SchemaService_DeleteSchema_FullMethodName:         about("schemas", b.schemas, b.deleteSchema),
+		pb.SchemaService_ValidateSchema_FullMethodName:       plain(validateSchema),
+		pb.SchemaService_ValidateMessage_FullMethodName:      plain(b.validateMessage),
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	response, err := handle(request)
-	if err != nil {
-		return nil, err
+}
+
+// plain makes a handler of a function of generated types.
+func plain[Request, Response proto.Message](handle func(Request) (Response, error)) handler {
+	return func(raw []byte) ([]byte, error) {
+		var none Request
+		request := none.ProtoReflect().New().Interface().(Request)
+		if err := unmarshal(raw, request); err != nil {
+			return nil, err
+		}
+		response, err := handle(request)
+		if err != nil {
+			return nil, err
+		}
+		return proto.Marshal(response)
 	}
-	return proto.Marshal(response)
+}
+
+// about is plain for a function that is also given the resource that its request names.
+func about[T any, Request, Response proto.Message](collection string, resources map[string]*T, handle func(*T, Request) (Response, error)) handler {
+	return func(raw []byte) ([]byte, error) {
+		return plain(func(request Request) (none Response, _ error) {
+			resource, err := find(collection, resources, resourceOf(raw))
+			if err != nil {
+				return none, err
+			}
+			return handle(resource, request)
+		})(raw)
+	}
 }
 
 func unmarshal(raw []byte, request proto.Message) error {

@@ -58,20 +58,12 @@ func (b *Broker) listSnapshots(request *pb.ListSnapshotsRequest) (*pb.ListSnapsh
 	return &pb.ListSnapshotsResponse{Snapshots: snapshots, NextPageToken: next}, nil
 }
 
-func (b *Broker) listTopicSubscriptions(request *pb.ListTopicSubscriptionsRequest) (*pb.ListTopicSubscriptionsResponse, error) {
-	t, err := find("topics", b.topics, request.Topic)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) listTopicSubscriptions(t *topic, request *pb.ListTopicSubscriptionsRequest) (*pb.ListTopicSubscriptionsResponse, error) {
 	listed, next := pageOfNames(request, t.subscriptions, func(s *subscription) string { return s.config.Name })
 	return &pb.ListTopicSubscriptionsResponse{Subscriptions: listed, NextPageToken: next}, nil
 }
 
-func (b *Broker) listTopicSnapshots(request *pb.ListTopicSnapshotsRequest) (*pb.ListTopicSnapshotsResponse, error) {
-	t, err := find("topics", b.topics, request.Topic)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) listTopicSnapshots(t *topic, request *pb.ListTopicSnapshotsRequest) (*pb.ListTopicSnapshotsResponse, error) {
 	listed, next := pageOfNames(request, t.snapshots, func(s *snapshot) string { return s.config.Name })
 	return &pb.ListTopicSnapshotsResponse{Snapshots: listed, NextPageToken: next}, nil
 }

@@ -9,7 +9,7 @@ import (
 // Method is the full gRPC name of a Pub/Sub call.
 type Method string
 
-// The methods that the broker implements.
+// The methods that tests and faults name. [Broker.administration] has the others.
 const (
 	AnyMethod Method = ""
 
@@ -20,37 +20,19 @@ const (
 	ModifyAckDeadline Method = pb.Subscriber_ModifyAckDeadline_FullMethodName
 	Seek              Method = pb.Subscriber_Seek_FullMethodName
 
-	CreateTopic            Method = pb.Publisher_CreateTopic_FullMethodName
-	GetTopic               Method = pb.Publisher_GetTopic_FullMethodName
-	UpdateTopic            Method = pb.Publisher_UpdateTopic_FullMethodName
-	ListTopics             Method = pb.Publisher_ListTopics_FullMethodName
-	ListTopicSubscriptions Method = pb.Publisher_ListTopicSubscriptions_FullMethodName
-	ListTopicSnapshots     Method = pb.Publisher_ListTopicSnapshots_FullMethodName
-	DeleteTopic            Method = pb.Publisher_DeleteTopic_FullMethodName
-	DetachSubscription     Method = pb.Publisher_DetachSubscription_FullMethodName
+	CreateTopic Method = pb.Publisher_CreateTopic_FullMethodName
+	GetTopic    Method = pb.Publisher_GetTopic_FullMethodName
+	UpdateTopic Method = pb.Publisher_UpdateTopic_FullMethodName
+	DeleteTopic Method = pb.Publisher_DeleteTopic_FullMethodName
 
 	CreateSubscription Method = pb.Subscriber_CreateSubscription_FullMethodName
 	GetSubscription    Method = pb.Subscriber_GetSubscription_FullMethodName
-	UpdateSubscription Method = pb.Subscriber_UpdateSubscription_FullMethodName
-	ModifyPushConfig   Method = pb.Subscriber_ModifyPushConfig_FullMethodName
-	ListSubscriptions  Method = pb.Subscriber_ListSubscriptions_FullMethodName
 	DeleteSubscription Method = pb.Subscriber_DeleteSubscription_FullMethodName
-	CreateSnapshot     Method = pb.Subscriber_CreateSnapshot_FullMethodName
-	GetSnapshot        Method = pb.Subscriber_GetSnapshot_FullMethodName
-	UpdateSnapshot     Method = pb.Subscriber_UpdateSnapshot_FullMethodName
-	ListSnapshots      Method = pb.Subscriber_ListSnapshots_FullMethodName
-	DeleteSnapshot     Method = pb.Subscriber_DeleteSnapshot_FullMethodName
 
-	CreateSchema         Method = pb.SchemaService_CreateSchema_FullMethodName
-	GetSchema            Method = pb.SchemaService_GetSchema_FullMethodName
-	ListSchemas          Method = pb.SchemaService_ListSchemas_FullMethodName
-	ListSchemaRevisions  Method = pb.SchemaService_ListSchemaRevisions_FullMethodName
-	CommitSchema         Method = pb.SchemaService_CommitSchema_FullMethodName
-	RollbackSchema       Method = pb.SchemaService_RollbackSchema_FullMethodName
-	DeleteSchemaRevision Method = pb.SchemaService_DeleteSchemaRevision_FullMethodName
-	DeleteSchema         Method = pb.SchemaService_DeleteSchema_FullMethodName
-	ValidateSchema       Method = pb.SchemaService_ValidateSchema_FullMethodName
-	ValidateMessage      Method = pb.SchemaService_ValidateMessage_FullMethodName
+	CreateSchema        Method = pb.SchemaService_CreateSchema_FullMethodName
+	GetSchema           Method = pb.SchemaService_GetSchema_FullMethodName
+	ListSchemaRevisions Method = pb.SchemaService_ListSchemaRevisions_FullMethodName
+	CommitSchema        Method = pb.SchemaService_CommitSchema_FullMethodName
 )
 
 // administrative reports whether m needs more than the roles pubsub.publisher

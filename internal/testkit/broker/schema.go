@@ -134,11 +134,7 @@ func (b *Broker) listSchemas(request *pb.ListSchemasRequest) (*pb.ListSchemasRes
 	return &pb.ListSchemasResponse{Schemas: schemas, NextPageToken: next}, nil
 }
 
-func (b *Broker) listSchemaRevisions(request *pb.ListSchemaRevisionsRequest) (*pb.ListSchemaRevisionsResponse, error) {
-	s, err := find("schemas", b.schemas, request.Name)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) listSchemaRevisions(s *schema, request *pb.ListSchemaRevisionsRequest) (*pb.ListSchemaRevisionsResponse, error) {
 	byKey := map[string]*revision{} // The keys sort newest first.
 	for _, r := range s.revisions {
 		byKey[fmt.Sprintf("%08x", ^uint32(r.number))] = r
@@ -163,11 +159,7 @@ func (b *Broker) deleteSchemaRevision(request *pb.DeleteSchemaRevisionRequest) (
 	return r.config, nil
 }
 
-func (b *Broker) deleteSchema(request *pb.DeleteSchemaRequest) (*emptypb.Empty, error) {
-	s, err := find("schemas", b.schemas, request.Name)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) deleteSchema(s *schema, request *pb.DeleteSchemaRequest) (*emptypb.Empty, error) {
 	s.revisions = nil
 	for _, t := range b.topics {
 		if t.schema != nil && t.schema.schema == s {

@@ -36,29 +36,17 @@ func (b *Broker) createSnapshot(request *pb.CreateSnapshotRequest) (*pb.Snapshot
 	return snap.config, nil
 }
 
-func (b *Broker) getSnapshot(request *pb.GetSnapshotRequest) (*pb.Snapshot, error) {
-	snap, err := find("snapshots", b.snapshots, request.Snapshot)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) getSnapshot(snap *snapshot, _ *pb.GetSnapshotRequest) (*pb.Snapshot, error) {
 	return snap.config, nil
 }
 
-func (b *Broker) deleteSnapshot(request *pb.DeleteSnapshotRequest) (*emptypb.Empty, error) {
-	snap, err := find("snapshots", b.snapshots, request.Snapshot)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) deleteSnapshot(snap *snapshot, request *pb.DeleteSnapshotRequest) (*emptypb.Empty, error) {
 	snap.topic.snapshots = without(snap.topic.snapshots, snap)
 	delete(b.snapshots, request.Snapshot)
 	return &emptypb.Empty{}, nil
 }
 
-func (b *Broker) seek(request *pb.SeekRequest) (*pb.SeekResponse, error) {
-	s, err := find("subscriptions", b.subscriptions, request.Subscription)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) seek(s *subscription, request *pb.SeekRequest) (*pb.SeekResponse, error) {
 	switch target := request.Target.(type) {
 	case *pb.SeekRequest_Time:
 		s.replace(s.publishedSince(target.Time.AsTime()))

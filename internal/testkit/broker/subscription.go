@@ -41,10 +41,6 @@ type subscription struct {
 	expiryAt int64 // When expiry fires; 0 if it is not set.
 }
 
-func newSubscription(b *Broker, t *topic, config *pb.Subscription, wanted filter.Filter) *subscription {
-	return &subscription{broker: b, topic: t, config: config, filter: wanted}
-}
-
 func (s *subscription) delete() {
 	s.deleted = true
 	s.followPushConfig()

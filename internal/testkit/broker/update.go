@@ -82,11 +82,7 @@ func (b *Broker) modifyPushConfig(request *pb.ModifyPushConfigRequest) (*emptypb
 	return &emptypb.Empty{}, err
 }
 
-func (b *Broker) detachSubscription(request *pb.DetachSubscriptionRequest) (*pb.DetachSubscriptionResponse, error) {
-	s, err := find("subscriptions", b.subscriptions, request.Subscription)
-	if err != nil {
-		return nil, err
-	}
+func (b *Broker) detachSubscription(s *subscription, _ *pb.DetachSubscriptionRequest) (*pb.DetachSubscriptionResponse, error) {
 	s.config.Detached = true
 	s.topic.subscriptions = without(s.topic.subscriptions, s)
 	s.history = nil
