@@ -99,25 +99,14 @@ func (p *Process) Wait(limit time.Duration) Result {
 	return Result{state.ExitCode(), p.Stdout(), p.Stderr(), state.UserTime() + state.SystemTime()}
 }
 
-// AwaitStdout waits until standard output matches the regular expression, and
+// AwaitStderr waits until standard error matches the regular expression, and
 // returns the match and its groups.
-func (p *Process) AwaitStdout(pattern string) []string {
-	p.t.Helper()
-	return p.await(&p.stdout, pattern)
-}
-
-// AwaitStderr is AwaitStdout for standard error.
 func (p *Process) AwaitStderr(pattern string) []string {
-	p.t.Helper()
-	return p.await(&p.stderr, pattern)
-}
-
-func (p *Process) await(output *capture, pattern string) []string {
 	p.t.Helper()
 	expression, timeout := regexp.MustCompile(pattern), time.After(patience)
 	for exited := false; ; {
-		grown := output.grown()
-		if match := expression.FindStringSubmatch(output.String()); match != nil {
+		grown := p.stderr.grown()
+		if match := expression.FindStringSubmatch(p.Stderr()); match != nil {
 			return match
 		}
 		if exited {
