@@ -53,7 +53,8 @@ share a folder, and replay publishes the files again.`,
 	flags := cmd.Flags()
 	f.declareSubscription(cmd, "the `NAME` of the subscription to read")
 	flags.StringVar(&files.Dir, "dir", "", "the `DIR` to write under: a folder, or gs://BUCKET/FOLDER (required)")
-	declareArchiveFormat(cmd, &files.Format, "Avro as Cloud Storage subscriptions write it, or Pub/Sub's JSON on each line", format.Avro, format.JSONL)
+	declareFormat(cmd, &files.Format, "Avro as Cloud Storage subscriptions write it, or Pub/Sub's JSON on each line",
+		"avro or jsonl", string(format.Avro), string(format.JSONL))
 	flags.Var(duration(&files.FileDuration, rolling.DefaultFileDuration), "file-duration", "finish a file so long after its first message")
 	flags.Var(size(&files.FileBytes, rolling.DefaultFileBytes, math.MaxInt), "file-bytes", "finish a file once it is this large")
 	f.declareConnection(flags)

@@ -83,10 +83,14 @@ func (f *clientFlags) declareFilter(flags *pflag.FlagSet, others string) {
 	flags.Var(&f.filter, "filter", "publish only what matches, in the syntax of a subscription's filter; the others "+others)
 }
 
-func declareFormat(cmd *cobra.Command, target *lines.Format) {
-	*target = lines.Lines
-	cmd.Flags().Var(target, "format", "a message's data on each line, Pub/Sub's JSON for it, or plain JSON by the topic's schema")
-	completeWith(cmd, "format", string(lines.Lines), string(lines.JSONL), string(lines.JSON))
+func declareFormat[T ~string](cmd *cobra.Command, target *T, usage, want string, words ...string) {
+	cmd.Flags().Var(choice(target, want, words...), "format", usage)
+	completeWith(cmd, "format", words...)
+}
+
+func declareLineFormat(cmd *cobra.Command, target *lines.Format) {
+	declareFormat(cmd, target, "a message's data on each line, Pub/Sub's JSON for it, or plain JSON by the topic's schema",
+		"json, lines or jsonl", string(lines.Lines), string(lines.JSONL), string(lines.JSON))
 }
 
 func completeWith(cmd *cobra.Command, flag string, choices ...string) {

@@ -56,7 +56,8 @@ A damaged file or a stop ends it with status 1, and the --resume-at to go on wit
 	f.declareRate(flags)
 	flags.StringVar(&replay.TimestampAttribute, "timestamp-attribute", "", "give each message that lacks the attribute `NAME` its first publish time there")
 	flags.Var(place(&replay.ResumeAt), "resume-at", "skip what comes before this record, to go on after a stop")
-	declareArchiveFormat(cmd, &replay.Text, "what a line holds in files that are not Avro: Pub/Sub's JSON, or a message's data", format.JSONL, format.Lines)
+	declareFormat(cmd, &replay.Text, "what a line holds in files that are not Avro: Pub/Sub's JSON, or a message's data",
+		"jsonl or lines", string(format.JSONL), string(format.Lines))
 	f.declareConnection(flags)
 	f.declareWriting(flags)
 	return cmd
@@ -82,11 +83,6 @@ func completeReplay(replay *transfer.Replay, paths []string) error {
 		replay.Paths = append(replay.Paths, resolved)
 	}
 	return nil
-}
-
-func declareArchiveFormat(cmd *cobra.Command, target *format.Format, usage string, initial, other format.Format) {
-	cmd.Flags().Var(choice(target, string(initial), string(other)), "format", usage)
-	completeWith(cmd, "format", string(initial), string(other))
 }
 
 // publishTime is a flag in RFC 3339.

@@ -25,7 +25,9 @@ const (
 	jsonLog logFormat = "json"
 )
 
-func (f *logFormat) flag() pflag.Value { return choice(f, string(textLog), string(jsonLog)) }
+func (f *logFormat) flag() pflag.Value {
+	return choice(f, "text or json", string(textLog), string(jsonLog))
+}
 
 // logFormatOf finds the format ahead of the other flags, since a mistake in
 // those must be reported in it.

@@ -54,7 +54,7 @@ topic's Avro or protobuf schema.`,
 		},
 	}
 	cmd.Flags().StringVar(&f.writing.Topic, "topic", "", "the `NAME` of the topic to publish to (required)")
-	declareFormat(cmd, &publish.Format)
+	declareLineFormat(cmd, &publish.Format)
 	given.declare(cmd)
 	cmd.Flags().Var(textEncoding(&publish.Encoding), "encoding", "the encoding of an input with no byte order mark, such as utf-16le or windows-1252 (default: its bytes as they are)")
 	cmd.Flags().Var(integer(&publish.FromLine, 0, 1, math.MaxInt), "from-line", "skip what begins before this line, to go on after a stop")
@@ -118,7 +118,7 @@ the Avro or protobuf schema that it names.`,
 		},
 	}
 	f.declareSubscription(cmd, "the `NAME` of the subscription to read")
-	declareFormat(cmd, &tail.Format)
+	declareLineFormat(cmd, &tail.Format)
 	given.declare(cmd)
 	cmd.Flags().Var(integer(&tail.Max, 0, 0, math.MaxInt), "max", "stop after so many messages (default 10, or no limit with --ack)")
 	cmd.Flags().BoolVar(&tail.Ack, "ack", false, "ack each message once it is written, and run on")

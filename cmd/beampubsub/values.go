@@ -49,12 +49,12 @@ func (v value[T]) Set(text string) error {
 	return err
 }
 
-// choice is one of some words, and at first the first of them.
-func choice[T ~string](target *T, words ...string) pflag.Value {
+// choice is one of some words, and at first the first of them. want lists them for an error.
+func choice[T ~string](target *T, want string, words ...string) pflag.Value {
 	*target = T(words[0])
 	return value[T]{target, strings.Join(words, "|"), func(text string) (T, error) {
 		if !slices.Contains(words, text) {
-			return "", errors.New("want " + strings.Join(words, " or "))
+			return "", errors.New("want " + want)
 		}
 		return T(text), nil
 	}, func(word T) string { return string(word) }}
