@@ -1,8 +1,6 @@
 package metrics
 
 import (
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -64,43 +62,29 @@ func (s series) age(name, help string) *Age {
 	f := declare(s, name, func(name string) *ageFamily {
 		return &ageFamily{desc: prometheus.NewDesc(name, help, []string{s.labelName}, nil)}
 	})
-	age := &Age{label: s.label, tracked: map[*func() time.Time]struct{}{}}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.ages = append(f.ages, age)
+	age := new(Age)
+	f.ages.Store(s.label, age)
 	return age
 }
 
 // Age is a gauge of the time since the oldest of several instants. It is worked
 // out at each scrape, so it goes on rising while its owners are stuck.
 type Age struct {
-	label string
-
-	mu      sync.Mutex
-	tracked map[*func() time.Time]struct{}
+	tracked sync.Map // Each key is a *func() time.Time.
 }
 
 // Track adds an instant until remove is called. The zero time stands for none.
 // The function is called from scrapes, with no lock of this package held.
 func (a *Age) Track(instant func() time.Time) (remove func()) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.tracked[&instant] = struct{}{}
-	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		delete(a.tracked, &instant)
-	}
+	a.tracked.Store(&instant, nil)
+	return func() { a.tracked.Delete(&instant) }
 }
 
 // Value returns the age of the oldest instant, or zero if none is in the past.
 func (a *Age) Value() time.Duration {
-	a.mu.Lock()
-	tracked := slices.Collect(maps.Keys(a.tracked))
-	a.mu.Unlock()
 	var oldest time.Duration
-	for _, instant := range tracked {
-		if t := (*instant)(); !t.IsZero() {
+	for instant := range a.tracked.Range {
+		if t := (*instant.(*func() time.Time))(); !t.IsZero() {
 			oldest = max(oldest, time.Since(t))
 		}
 	}
@@ -109,24 +93,15 @@ func (a *Age) Value() time.Duration {
 
 type ageFamily struct {
 	desc *prometheus.Desc
-
-	mu   sync.Mutex
-	ages []*Age
+	ages sync.Map // An *Age for each label.
 }
 
-func (f *ageFamily) Reset() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.ages = nil
-}
+func (f *ageFamily) Reset() { f.ages.Clear() }
 
 func (f *ageFamily) Describe(ch chan<- *prometheus.Desc) { ch <- f.desc }
 
 func (f *ageFamily) Collect(ch chan<- prometheus.Metric) {
-	f.mu.Lock()
-	ages := slices.Clone(f.ages)
-	f.mu.Unlock()
-	for _, age := range ages {
-		ch <- prometheus.MustNewConstMetric(f.desc, prometheus.GaugeValue, age.Value().Seconds(), age.label)
+	for label, age := range f.ages.Range {
+		ch <- prometheus.MustNewConstMetric(f.desc, prometheus.GaugeValue, age.(*Age).Value().Seconds(), label.(string))
 	}
 }
