@@ -11,8 +11,10 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/runners" // Defines --runner.
 
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
 	"github.com/beampubsub/beampubsub/internal/beam/runner"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/launch"
 )
 
@@ -47,3 +49,37 @@ func Run(ctx context.Context, p *beam.Pipeline, options ...Option) error {
 func Configure(s beam.Scope, options ...Option) {
 	launch.Configure(s, apply(launch.OptionsOf(s), options))
 }
+
+// ServeWorkers makes this process the worker pool of a Flink task manager, on
+// addr, a HOST:PORT, until ctx ends. It runs whichever DoFns the binary has
+// registered, so use the binary that submits the pipeline. Anyone who reaches
+// addr can run them: keep it on loopback. A program that is started with
+// --serve_workers HOST:PORT needs no call of this: running its pipeline makes it one.
+//
+// The process outlives the restarts of its tasks. When one ends, its clients
+// are closed within the [ShutdownTimeout] and its messages handed back, and
+// what that leaves is counted in the residue, which [ServeMetrics] shows. Other
+// options but [Trace] have no effect here. Values in ctx reach the DoFns.
+//
+// When ctx ends the running tasks fail, and Flink restarts them. ServeWorkers
+// then returns nil, or an error that matches shutdown.ErrAbandoned.
+func ServeWorkers(ctx context.Context, addr string, options ...Option) error {
+	return launch.ServeWorkers(ctx, addr, apply(launch.Options{}, options))
+}
+
+// What a program can look for with errors.Is in the error of [Run], or of Beam's
+// entry points for a pipeline with a source.Read. It can also find
+// shutdown.ErrAbandoned there, and with errors.As a [ResumeError].
+var (
+	// ErrPermanent matches a failure that no restart mends, such as a wrong name,
+	// a missing permission or a refused pipeline. A supervisor should not retry it.
+	ErrPermanent = errs.ErrPermanent
+
+	// ErrRefused matches the refusal of a pipeline that could lose messages or give
+	// wrong results. Nothing has been read, and the error says what to change.
+	ErrRefused = ackplan.ErrRefused
+
+	// ErrInterrupted matches the end of a bounded pipeline that was stopped before it
+	// had finished, and of one with a passert that waits for the end of its read.
+	ErrInterrupted = launch.ErrInterrupted
+)

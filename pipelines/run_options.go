@@ -3,7 +3,10 @@ package pipelines
 import (
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/beampubsub/beampubsub/internal/launch"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
 // An Option changes how a pipeline is run. Give it to [Run] or to [Configure].
@@ -74,4 +77,38 @@ func AtStop(action OpenWindows) Option {
 // crash loses what is behind a shuffle.
 func AcceptEarlyAcks() Option {
 	return func(o *launch.Options) { o.AcceptEarlyAcks = true }
+}
+
+// ServeMetrics serves /metrics, /healthz, /readyz and /residue on addr, a
+// HOST:PORT, from before the job starts until the process exits. Jobs in one
+// process share the listener. If the port is taken, the first free one of the
+// next 15 is used; the address is logged. An empty addr serves nothing, so a
+// flag can be passed as it is. The default is $BEAMPUBSUB_METRICS_ADDR.
+//
+// A worker pool in another process takes the same option in [ServeWorkers].
+func ServeMetrics(addr string) Option {
+	return func(o *launch.Options) { o.MetricsAddr = &addr }
+}
+
+// Trace makes OpenTelemetry spans of each message's receipt, process.Map call
+// and publish, in the trace that its attributes carry. A nil provider leaves
+// tracing off, as it is by default.
+//
+// The provider stays yours to shut down. Give it a batching span processor, so
+// that a slow collector holds up no message. A worker pool in another process
+// takes the same option in [ServeWorkers].
+func Trace(provider trace.TracerProvider) Option {
+	return func(o *launch.Options) { o.Tracer = tracing.New(provider) }
+}
+
+// Wait makes [Run] wait up to d, before it starts the pipeline, for the service
+// to answer and for the subscriptions and topics of its reads and writes to
+// exist. Use it where they are started together, as under Docker Compose. It
+// needs no more than the publisher and subscriber roles, in the process that
+// calls Run.
+//
+// The default is $BEAMPUBSUB_WAIT. With no wait an endpoint has about 7 s for its
+// first answer, and a missing subscription or topic fails the job at once.
+func Wait(d time.Duration) Option {
+	return func(o *launch.Options) { o.Wait = &d }
 }
