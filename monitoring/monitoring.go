@@ -16,9 +16,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/beampubsub/beampubsub/internal/client/health"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
 )
 
@@ -75,3 +77,8 @@ func serveResidue(w http.ResponseWriter, _ *http.Request) {
 	encoder.SetIndent("", "  ")
 	_ = encoder.Encode(residue.Incidents()) // Fails only if the client has gone.
 }
+
+// Trace is pipelines.Trace for every job of this process, and nil turns it off
+// again. It is for workers that Beam starts, as on Dataflow,
+// which no option reaches: call it in main, before beam.Init.
+func Trace(provider trace.TracerProvider) { tracing.SetDefault(tracing.New(provider)) }

@@ -14,6 +14,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/coders"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/message/calls"
+	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
 // callee is the user's function or Caller, in the form that travels to workers.
@@ -99,5 +100,24 @@ func untyped(fn any) calls.Func {
 		results := v.Call([]reflect.Value{reflect.ValueOf(&ctx).Elem(), reflect.ValueOf(m)})
 		err, _ := results[1].Interface().(error)
 		return results[0].Interface(), err
+	}
+}
+
+var errNoReturn = errors.New("the function panicked")
+
+// traced gives each try of a call a span, in the call's context.
+func traced(tracer *tracing.Tracer, call calls.Func) calls.Func {
+	if tracer == nil {
+		return call
+	}
+	return func(ctx context.Context, m connector.Message) (value any, err error) {
+		ctx, span := tracer.Process(ctx, &m)
+		failure := errNoReturn
+		defer func() { tracing.End(span, failure) }()
+		value, err = call(ctx, m)
+		if failure = err; errors.Is(err, ErrSkip) {
+			failure = nil
+		}
+		return value, err
 	}
 }
