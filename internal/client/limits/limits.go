@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -90,3 +91,7 @@ func checkAttribute(key, value string) error {
 
 // FieldSize returns what n bytes take as a field of a request, with their tag and length.
 func FieldSize(n int) int { return 1 + protowire.SizeBytes(n) }
+
+// LongestDuration bounds every setting that is a duration. It is far enough from
+// the integer limit that no sum or share of such settings overflows.
+const LongestDuration = 10 * 365 * 24 * time.Hour
