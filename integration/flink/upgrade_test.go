@@ -57,9 +57,7 @@ func TestCheckpointOfTheFirstReleaseIsResumed(t *testing.T) {
 	released := testbinary.StartCommand(t, exec.Command(buildReleased(t), s.Addr(), pubsubtest.Project, s.cluster.JobEndpoint))
 	s.send(n, map[string]string{"kind": "old"})
 	s.AwaitAcked("input")
-	s.await("the count to read", func() bool { return s.Stats("counted").Delivered >= n })
-	before, _ := s.cluster.progress(t)
-	s.await("checkpoints that hold the count", func() bool { now, _ := s.cluster.progress(t); return now > before+4 })
+	s.AwaitAcked("counted") // Now only the checkpoint knows of them.
 	fetch(t, http.MethodPatch, s.cluster.RESTURL+s.cluster.liveJobs(t)[0])
 	result := released.Wait(patience)
 
@@ -67,16 +65,10 @@ func TestCheckpointOfTheFirstReleaseIsResumed(t *testing.T) {
 	if f.WorkerPool, f.ResumeFrom = "", regexp.MustCompile(`file:\S+/chk-\d+`).FindString(result.Stderr); f.ResumeFrom == "" {
 		t.Fatalf("no checkpoint is named: %v", result)
 	}
-	s.Await("counted", n) // Now only the checkpoint knows of them.
-	p, err := upgrade.Pipeline(s.Addr(), pubsubtest.Project)
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, stop := s.run(p, f, pipelines.Restarts(0))
-	delivered := s.Stats("counted").Delivered
+	_, stop := s.run(upgrade.Pipeline(s.Addr(), pubsubtest.Project), f, pipelines.Restarts(0))
 	s.send(n, map[string]string{"kind": "new"})
 	s.AwaitAcked("input")
-	s.await("the count to read on", func() bool { return s.Stats("counted").Delivered >= delivered+n })
+	s.AwaitAcked("counted")
 	if err := stop(); err != nil {
 		t.Fatal(err)
 	}

@@ -52,20 +52,20 @@ func (r *supervisor) takeName(ctx context.Context, server *jobservice.Server) (l
 	case !shared:
 		return nil, errs.Permanent(unreachable(errors.New("Flink cannot delete a file that was written there from here, so mount the cluster's storage at that path, as a user who shares its files"))) //nolint:staticcheck // Flink is a name.
 	}
-	running, err := r.awaitHandOver(locked, server)
-	if err != nil {
-		return nil, err
-	}
 	last, err := h.Last(locked)
+	if err != nil {
+		return nil, unreachable(err)
+	}
+	running, err := r.awaitHandOver(locked, server, h.Arrived(locked, last))
 	switch {
 	case err != nil:
-		return nil, unreachable(err)
+		return nil, err
 	case running != nil && ackedByReceipts(last.Layout):
 		logs.Info("cancelling the job of an earlier release, whose unfinished messages are all in Pub/Sub", "job", r.name, "id", running.ID)
 		if _, err := running.Cancel(locked); err != nil {
 			return nil, fmt.Errorf("cancelling job %s: %w", r.name, err)
 		}
-		if _, err := r.awaitHandOver(locked, server); err != nil {
+		if _, err := r.awaitHandOver(locked, server, true); err != nil {
 			return nil, err
 		}
 	case running != nil:
@@ -76,7 +76,10 @@ func (r *supervisor) takeName(ctx context.Context, server *jobservice.Server) (l
 
 // awaitHandOver returns the running job of r's name, or nil if none runs or is
 // on its way there, as one is if its submitter died just after submitting it.
-func (r *supervisor) awaitHandOver(ctx context.Context, server *jobservice.Server) (*Handle, error) {
+//
+// None is if the last run has arrived, whatever the job server says. That takes a
+// job for running for ever, if it fails after its submitter has gone.
+func (r *supervisor) awaitHandOver(ctx context.Context, server *jobservice.Server, arrived bool) (*Handle, error) {
 	for began := time.Now(); ; {
 		// The job server is asked first, so that a job cannot pass between the two unseen.
 		id, taken, err := server.Find(ctx, r.name)
@@ -95,7 +98,7 @@ func (r *supervisor) awaitHandOver(ctx context.Context, server *jobservice.Serve
 				r.result.Add(server, id)
 			}
 			return running[0], nil
-		case !taken:
+		case !taken || arrived:
 			return nil, nil
 		case time.Since(began) > handOverPatience:
 			return nil, fmt.Errorf("the job server has a job named %s that has not reached Flink in %v: restart the job server", r.name, handOverPatience)

@@ -159,6 +159,9 @@ func TestSubmittersOfOneNameShareOneJob(t *testing.T) {
 func TestJobOnItsWayToFlinkIsAwaited(t *testing.T) {
 	c := newFakeCluster(t)
 	job := c.runOnce(1, windowed(time.Minute))
+	if err := os.RemoveAll(onDisk(job.latest)); err != nil { // It has not run yet.
+		t.Fatal(err)
+	}
 	c.do(func() { c.known, c.handingOver, job.State, job.polls = nil, "orders", "RUNNING", 0 })
 	c.start(windowed(time.Minute))
 	arrival := time.AfterFunc(time.Second, func() { c.do(func() { c.known = append(c.known, job) }) })
@@ -167,6 +170,13 @@ func TestJobOnItsWayToFlinkIsAwaited(t *testing.T) {
 	if c.do(func() {}); job.polls == 0 {
 		t.Error("a second copy was submitted")
 	}
+}
+
+func TestAJobThatTheJobServerNeverSawEndIsNotAwaited(t *testing.T) {
+	c := newFakeCluster(t)
+	c.runOnce(1, windowed(time.Minute))
+	c.do(func() { c.handingOver = "orders" })
+	c.runOnce(2, windowed(time.Minute))
 }
 
 func TestPipelineThatDoesNotFitTheStateIsRefused(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/transforms/stats"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/connector/sink"
@@ -16,10 +17,18 @@ import (
 )
 
 func init() {
+	register.Function1x1(kindOf)
+	register.Function2x1(toRow)
 	register.Function1x2(byKind)
 	register.Function3x0(ungroup)
 	register.Iter1[connector.Message]()
 	register.Emitter1[connector.Message]()
+}
+
+func kindOf(m connector.Message) string { return m.Attributes["kind"] }
+
+func toRow(kind string, n int) pipelines.CountRow {
+	return pipelines.CountRow{Key: kind, Count: int64(n)}
 }
 
 func byKind(m connector.Message) (string, connector.Message) { return m.Attributes["kind"], m }
@@ -35,18 +44,14 @@ func ungroup(_ string, next func(*connector.Message) bool, emit func(connector.M
 //
 // Flink knows a step by its place in the graph, so a step more or less in any of
 // the connector's transforms keeps the checkpoint from being resumed.
-func Pipeline(emulator, project string) (*beam.Pipeline, error) {
+func Pipeline(emulator, project string) *beam.Pipeline {
 	const size = 1000 * time.Hour
 	conn, in := connector.Connection{Emulator: emulator}, "projects/"+project
-	p, err := pipelines.Count{
-		Subscription: in + "/subscriptions/counted", Topic: in + "/topics/counts", Window: size, KeyAttribute: "kind",
-		Read: []source.Option{source.Connect(conn), source.MaxLease(2 * size)}, Write: []sink.Option{sink.Connect(conn)},
-	}.Pipeline()
-	if err != nil {
-		return nil, err
-	}
-	s := p.Root()
-	messages := beam.WindowInto(s, window.NewFixedWindows(size), source.Read(s, in+"/subscriptions/input", source.Connect(conn)))
+	p, s := beam.NewPipelineWithRoot()
+	windows := window.NewFixedWindows(size)
+	counted := beam.WindowInto(s, windows, source.Read(s, in+"/subscriptions/counted", source.Connect(conn)))
+	sink.Write(s, in+"/topics/counts", beam.ParDo(s, toRow, stats.Count(s, beam.ParDo(s, kindOf, counted))), sink.Connect(conn), sink.EncodeJSON())
+	messages := beam.WindowInto(s, windows, source.Read(s, in+"/subscriptions/input", source.Connect(conn)))
 	sink.Write(s, in+"/topics/output", beam.ParDo(s, ungroup, beam.GroupByKey(s, beam.ParDo(s, byKind, messages))), sink.Connect(conn))
-	return p, nil
+	return p
 }

@@ -141,6 +141,13 @@ func (h *History) MarkUnused(ctx context.Context, r *Run) error {
 	return h.files.write(ctx, r.name()+".unused", nil)
 }
 
+// Arrived reports whether the run is known to have been on Flink.
+func (h *History) Arrived(ctx context.Context, r *Run) bool {
+	stored, _ := h.files.glob(ctx, r.name()+"/*/*/"+metadataFile) // After reports an error.
+	unused, _ := h.files.glob(ctx, r.name()+".unused")
+	return len(stored)+len(unused) > 0
+}
+
 // After returns what the run after last must start from. The job must have ended.
 func (h *History) After(ctx context.Context, last *Run) (Origin, error) {
 	stored, err := h.files.glob(ctx, "run-*/*/*/"+metadataFile)

@@ -12,10 +12,7 @@ import (
 )
 
 func main() {
-	p, err := upgrade.Pipeline(os.Args[1], os.Args[2])
-	if err != nil {
-		log.Fatal(err)
-	}
+	p := upgrade.Pipeline(os.Args[1], os.Args[2])
 	flink := pipelines.Flink{JobEndpoint: os.Args[3], Parallelism: 2, CheckpointInterval: time.Second}
 	log.Fatal(pipelines.Run(context.Background(), p, pipelines.OnFlink(flink)))
 }
