@@ -8,7 +8,6 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
-	"github.com/beampubsub/beampubsub/internal/client/publisher"
 	"github.com/beampubsub/beampubsub/internal/client/wait"
 	"github.com/beampubsub/beampubsub/internal/deadletters"
 )
@@ -27,24 +26,23 @@ func (fn *writeCheckFn) ProcessElement(ctx context.Context, _ []byte, _ func([]b
 	c := &fn.Config
 	if c.Publisher.Topic != "" {
 		p, err := c.openPublisher(ctx)
-		if err = check(ctx, p.Publisher, err); err != nil {
+		if err == nil {
+			err = untilDrain(ctx, p.Check)
+		}
+		if err != nil {
 			return worker.Fail(err)
 		}
 	}
 	if c.DeadLetterTopic != "" {
 		p, err := deadletters.Open(ctx, c.Key, c.deadLetterSettings())
-		if err = check(ctx, p.Publisher, err); err != nil {
+		if err == nil {
+			err = untilDrain(ctx, p.Check)
+		}
+		if err != nil {
 			return worker.Fail(fmt.Errorf("cannot write dead letters: %w", err))
 		}
 	}
 	return worker.Fail(c.checkSchema(ctx))
-}
-
-func check(ctx context.Context, p *publisher.Publisher, opening error) error {
-	if opening != nil {
-		return opening
-	}
-	return untilDrain(ctx, p.Check)
 }
 
 // untilDrain keeps a check that waits for an answer from holding up a stop.

@@ -59,7 +59,6 @@ func (g *Graph) passesRunner(col *graph.Node) bool {
 	inWorkers := slices.DeleteFunc(slices.Clone(g.consumers[col]), func(step *graph.MultiEdge) bool {
 		return runsInFlink(step) || step.Op == graph.Flatten
 	})
-	hasSideInput := func(step *graph.MultiEdge) bool { return step.Op == graph.ParDo && len(step.Input) > 1 }
 	// A stateful step with siblings reads a copy, which the submission makes in the worker.
 	return slices.ContainsFunc(g.consumers[col], runsInFlink) || slices.ContainsFunc(inWorkers, hasSideInput) ||
 		len(inWorkers) == 1 && isStateful(inWorkers[0])

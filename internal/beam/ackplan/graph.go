@@ -73,8 +73,11 @@ func HasRead(p *beam.Pipeline) bool {
 	return slices.ContainsFunc(steps, isRead)
 }
 
-func isRead(step *graph.MultiEdge) bool {
-	_, ok := doFn[Source](step)
+// The kinds of step that the connector's own DoFns declare.
+var isRead, isDeduplicator, keepsOwnWindows = is[Source], is[Deduplicator], is[WindowKeeper]
+
+func is[T any](step *graph.MultiEdge) bool {
+	_, ok := doFn[T](step)
 	return ok
 }
 
@@ -89,10 +92,15 @@ type stepSet map[*graph.MultiEdge]bool
 
 // after returns the steps that elements of the collections can reach.
 func (g *Graph) after(collections ...*graph.Node) stepSet {
+	return g.until(func(*graph.MultiEdge) bool { return false }, collections...)
+}
+
+// until is after without the steps that block, and what only they lead to.
+func (g *Graph) until(blocks func(*graph.MultiEdge) bool, collections ...*graph.Node) stepSet {
 	reached := stepSet{}
 	for ; len(collections) > 0; collections = collections[1:] {
 		for _, step := range g.consumers[collections[0]] {
-			if !reached[step] {
+			if !reached[step] && !blocks(step) {
 				reached[step] = true
 				collections = append(collections, outputs(step)...)
 			}
@@ -186,9 +194,4 @@ type Deduplicator interface{ RemovesRedeliveries() }
 // RemovesRedeliveries reports whether the graph has a [Deduplicator].
 func (g *Graph) RemovesRedeliveries() bool {
 	return slices.ContainsFunc(g.steps, isDeduplicator)
-}
-
-func isDeduplicator(step *graph.MultiEdge) bool {
-	_, ok := doFn[Deduplicator](step)
-	return ok
 }

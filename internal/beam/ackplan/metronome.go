@@ -81,15 +81,10 @@ func (t *Turns) state() (running, ended bool) {
 
 // fusedSideInputs returns the side inputs of the steps in r's own bundle.
 func (g *Graph) fusedSideInputs(r *read) (sides []*graph.Node) {
-	for queue := []*graph.Node{r.messages}; len(queue) > 0; queue = queue[1:] {
-		for _, step := range g.consumers[queue[0]] {
-			if breaksFusion(step, runner.Prism) {
-				continue
-			}
-			queue = append(queue, outputs(step)...)
-			for _, side := range step.Input[1:] {
-				sides = append(sides, side.From)
-			}
+	fused := g.until(func(step *graph.MultiEdge) bool { return breaksFusion(step, runner.Prism) }, r.messages)
+	for _, step := range g.all(fused, hasSideInput) {
+		for _, side := range step.Input[1:] {
+			sides = append(sides, side.From)
 		}
 	}
 	return sides

@@ -147,11 +147,6 @@ func (g *Graph) reads() (reads []*read) {
 
 func isForeignStream(step *graph.MultiEdge) bool { return !isRead(step) && isEndless(step) }
 
-func keepsOwnWindows(step *graph.MultiEdge) bool {
-	_, ok := doFn[WindowKeeper](step)
-	return ok
-}
-
 // needsEventTime reports whether the watermark of r means anything to a step, or meets one that does.
 func (g *Graph) needsEventTime(r *read) bool {
 	return g.first(r.reached, func(step *graph.MultiEdge) bool {

@@ -69,7 +69,7 @@ func (g inMemory) check(r *read, all []*read) error {
 	if step := g.assertionAtEnd(r); step != nil && !r.EndsByItself {
 		return fmt.Errorf("%s waits for the end of the read, which has none: give the read source.StopAfter or source.StopWhenIdle", label(step))
 	}
-	if step := g.first(g.ungrouped(r), hasEndlessSideInput); step != nil {
+	if step := g.first(g.until(groups, r.messages), hasEndlessSideInput); step != nil {
 		return fmt.Errorf("%s has an unbounded side input, which Prism shows empty or waits for without end: load the table with process.Lookup", label(step))
 	}
 	if r.plan.Rule != acks.WatermarkRule {
@@ -124,19 +124,6 @@ func (g inMemory) checkStep(step *graph.MultiEdge, r *read, joined []*read) erro
 		return lateEmitError(step)
 	}
 	return nil
-}
-
-// ungrouped returns the steps that messages reach without passing a grouping.
-func (g *Graph) ungrouped(r *read) stepSet {
-	reached := stepSet{}
-	for queue := []*graph.Node{r.messages}; len(queue) > 0; queue = queue[1:] {
-		for _, step := range g.consumers[queue[0]] {
-			if !reached[step] && !groups(step) {
-				reached[step], queue = true, append(queue, outputs(step)...)
-			}
-		}
-	}
-	return reached
 }
 
 func hasSideInput(step *graph.MultiEdge) bool { return step.Op == graph.ParDo && len(step.Input) > 1 }

@@ -30,11 +30,8 @@ func init() {
 type (
 	workerKey     struct{}
 	bundleKey     struct{}
-	finalizingKey struct{}
+	finalizingKey struct{} // marks a FinalizeBundle request that was hidden from the harness
 )
-
-// finalizing marks a FinalizeBundle request that was hidden from the harness.
-type finalizing struct{}
 
 // The hooks below run under one process-wide lock, and must never block.
 
@@ -62,14 +59,14 @@ func onRequest(ctx context.Context, req *fnpb.InstructionRequest) (context.Conte
 			// The harness would log an error for a bundle that it has no
 			// record of, so it gets a request that does nothing.
 			req.Request = &fnpb.InstructionRequest_Register{Register: &fnpb.RegisterRequest{}}
-			return context.WithValue(ctx, finalizingKey{}, finalizing{}), nil
+			return context.WithValue(ctx, finalizingKey{}, true), nil
 		}
 	}
 	return ctx, nil
 }
 
 func onResponse(ctx context.Context, req *fnpb.InstructionRequest, resp *fnpb.InstructionResponse) error {
-	if _, ok := ctx.Value(finalizingKey{}).(finalizing); ok {
+	if ctx.Value(finalizingKey{}) != nil {
 		resp.Response = &fnpb.InstructionResponse_FinalizeBundle{FinalizeBundle: &fnpb.FinalizeBundleResponse{}}
 		return nil
 	}

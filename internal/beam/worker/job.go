@@ -108,8 +108,6 @@ func (j *Job) Forgive() {
 
 func subscribersShare(budget time.Duration) time.Duration { return budget / 5 }
 
-func (j *Job) subscribersShare() time.Duration { return subscribersShare(j.budget) }
-
 // Close closes the clients of every worker, within what Drain left of the
 // budget, or within a whole budget without Drain. It returns the closes that
 // were abandoned, now or when a worker ended earlier.
@@ -137,7 +135,7 @@ func (j *Job) closeDeadline() time.Time {
 }
 
 func (j *Job) newWorker() *worker {
-	w := &worker{job: j, draining: make(chan struct{}), clients: map[slot]func() (Client, error){}, closers: map[slot]*shutdown.Closer{}}
+	w := &worker{job: j, draining: make(chan struct{}), clients: map[slot]func() (Client, error){}, closers: map[slot]closer{}}
 	w.drain = sync.OnceFunc(func() { close(w.draining) })
 	j.mu.Lock()
 	defer j.mu.Unlock()

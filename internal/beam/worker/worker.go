@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -38,12 +37,16 @@ type worker struct {
 	shared    store
 	closeOnce sync.Once
 
-	mu          sync.Mutex
-	closing     bool
-	clients     map[slot]func() (Client, error)
-	closers     map[slot]*shutdown.Closer // By the key of their client.
-	publishers  []*shutdown.Closer
-	subscribers []*shutdown.Closer
+	mu      sync.Mutex
+	closing bool
+	clients map[slot]func() (Client, error)
+	closers map[slot]closer // By the key of their client.
+}
+
+// A closer closes a subscriber last, and any other client before.
+type closer struct {
+	*shutdown.Closer
+	last bool
 }
 
 var (
@@ -96,19 +99,13 @@ func Open[T Client](ctx context.Context, name string, owner residue.Owner, resou
 }
 
 func (w *worker) adopt(key slot, client Client, owner residue.Owner, resource string) error {
-	closer := NewCloser(client, owner, resource)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	switch {
-	case w.closing:
+	if w.closing {
 		go client.Release()
 		return errEnded
-	case owner == residue.Subscriber:
-		w.subscribers = append(w.subscribers, closer)
-	default:
-		w.publishers = append(w.publishers, closer)
 	}
-	w.closers[key] = closer
+	w.closers[key] = closer{NewCloser(client, owner, resource), owner == residue.Subscriber}
 	return nil
 }
 
@@ -127,10 +124,14 @@ func (w *worker) close() {
 	w.closeOnce.Do(func() {
 		w.mu.Lock()
 		w.closing = true
+		byLast := map[bool][]*shutdown.Closer{}
+		for _, c := range w.closers {
+			byLast[c.last] = append(byLast[c.last], c.Closer)
+		}
 		w.mu.Unlock()
 		ctx, cancel := context.WithDeadline(context.Background(), w.job.closeDeadline())
 		defer cancel()
-		w.job.forget(w, shutdown.InOrder(ctx, w.job.subscribersShare(), w.publishers, w.subscribers))
+		w.job.forget(w, shutdown.InOrder(ctx, subscribersShare(w.job.budget), byLast[false], byLast[true]))
 	})
 }
 
@@ -155,14 +156,10 @@ func Retire[T Client](ctx context.Context, names ...string) {
 	for _, name := range names {
 		key := slotOf[T](name)
 		if closer, ok := w.closers[key]; ok && !w.closing {
-			retired = append(retired, closer)
+			retired = append(retired, closer.Closer)
 			delete(w.closers, key)
 			delete(w.clients, key)
 		}
-	}
-	if len(retired) > 0 {
-		isRetired := func(c *shutdown.Closer) bool { return slices.Contains(retired, c) }
-		w.publishers, w.subscribers = slices.DeleteFunc(w.publishers, isRetired), slices.DeleteFunc(w.subscribers, isRetired)
 	}
 	w.mu.Unlock()
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), w.job.closeDeadline())

@@ -40,7 +40,7 @@ func (a *Accumulator) awaitRoom(ctx context.Context, b *Group, topic string, cos
 	for {
 		a.flush() // What lingers holds the room that is needed.
 		a.reportBudget()
-		b.sleep(ctx, timeout.C)
+		b.sleep(ctx, timeout.C, nil)
 		if err := a.refusal(b); err != nil {
 			return blockedAt, err
 		}

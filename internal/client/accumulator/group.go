@@ -193,7 +193,7 @@ func (b *Group) Wait(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return cmp.Or(b.tell(), ctx.Err())
 		}
-		b.sleep(ctx, nil)
+		b.sleep(ctx, nil, nil)
 	}
 	b.clearSuspects()
 	return b.tell()
@@ -288,17 +288,20 @@ func (b *Group) tell() error {
 	return b.err
 }
 
-// sleep gives up the lock until something may have changed.
-func (b *Group) sleep(ctx context.Context, timeout <-chan time.Time) {
+// sleep gives up the lock until something may have changed, and reports whether that is a stop.
+func (b *Group) sleep(ctx context.Context, timeout <-chan time.Time, stopping <-chan struct{}) (stopped bool) {
 	b.waiting = true
 	b.a.mu.Unlock()
 	select {
 	case <-b.wake:
 	case <-timeout:
 	case <-ctx.Done():
+	case <-stopping:
+		stopped = true
 	}
 	b.a.mu.Lock()
 	b.waiting = false
+	return stopped
 }
 
 func (b *Group) signal() {

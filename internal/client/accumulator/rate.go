@@ -37,26 +37,15 @@ func (b *Group) awaitRate(ctx context.Context) {
 	if wait > longWait {
 		stopping = b.wants.Stopping
 	}
+	over := time.Now().Add(wait)
 	due := time.NewTimer(wait)
 	defer due.Stop()
-	for waiting := true; waiting && b.err == nil && !b.a.closed; {
-		b.waiting = true
-		b.a.mu.Unlock()
-		var stopped bool
-		select {
-		case <-b.wake:
-		case <-ctx.Done():
-		case <-due.C:
-			waiting = false
-		case <-stopping:
-			waiting, stopped = false, true
-		}
-		b.a.mu.Lock()
-		b.waiting = false
-		if stopped {
+	for time.Now().Before(over) && b.err == nil && !b.a.closed {
+		if b.sleep(ctx, due.C, stopping) {
 			b.wants.Stopping = nil
+			return
 		}
-		if waiting && ctx.Err() != nil {
+		if ctx.Err() != nil {
 			b.fail(ctx.Err())
 		}
 	}

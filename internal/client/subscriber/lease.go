@@ -41,13 +41,6 @@ type Lease struct {
 	watched bool
 }
 
-// Size returns the number and the payload bytes of a live lease's messages.
-func (s *Subscriber) Size(l *Lease) (messages, bytes int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(l.deliveries), l.bytes
-}
-
 func (l *Lease) load() load { return load{len(l.deliveries), l.bytes, l.wire} }
 
 // Ack acknowledges leases, and does not block. They are kept until the service has

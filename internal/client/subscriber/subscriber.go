@@ -119,6 +119,9 @@ type Batch struct {
 	Lease    *Lease
 }
 
+// Bytes returns the size of the payloads. It is for the reader, before it settles or divides the lease.
+func (b Batch) Bytes() int { return b.Lease.bytes }
+
 // memory is roughly what the batch takes while it is decoded.
 func (b Batch) memory() int { return b.Lease.bytes + 1000*len(b.Messages) }
 

@@ -55,8 +55,7 @@ func (l *Ledger) newTicket() *Ticket {
 
 // enter adds a batch to t, which is the latest ticket and is held.
 func (l *Ledger) enter(t *Ticket, batch subscriber.Batch) Load {
-	_, bytes := l.From.Size(batch.Lease)
-	size, ordered := Load{len(batch.Messages), bytes}, l.From.Ordered()
+	size, ordered := Load{len(batch.Messages), batch.Bytes()}, l.From.Ordered()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.read, l.ordered = l.read+int64(size.Messages), l.ordered || ordered

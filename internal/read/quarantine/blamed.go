@@ -44,7 +44,7 @@ func (q *Quarantine) leaveToPolicy(s *suspectInHand, detail string) error {
 		return errs.Permanent(fmt.Errorf("message %q of %s fails (%s), and its dead-letter policy has not forwarded it after %d attempts: grant Pub/Sub's service account the roles that the policy needs, or give the read source.DeadLetterTopic",
 			m.ID, m.Subscription, detail, m.DeliveryAttempt))
 	}
-	if q.suspects.firstHandBack(s.id()) {
+	if before, found := q.suspects.with(s.id(), func(m *suspect) { m.handedBack = true }); found && !before.handedBack {
 		logs.Warn("a message failed twice, and is left to the subscription's dead-letter policy", "subscription", m.Subscription, "message", m.ID, "why", detail)
 	}
 	return nil

@@ -128,7 +128,7 @@ func (q *Quarantine) keepBack(ctx context.Context, s *suspectInHand) error {
 	}
 	// With no place for it, the job is to fail on it, and not to run on past it.
 	if s.blocks = s.batch.Messages[0].OrderingKey != "" && s.from.From.Ordered() || !hasPlace; s.blocks {
-		q.suspects.blockOthers(id)
+		q.suspects.with(id, func(m *suspect) { m.record.BlocksOthers = true })
 	}
 	q.waiting = append(q.waiting, s)
 	return nil
@@ -147,7 +147,8 @@ func (q *Quarantine) EndTurn(succeeded bool, finished int, unfinished bool) {
 	case q.onTrial == nil:
 		q.suspects.passed(finished, q.began, now)
 	case !unfinished:
-		q.suspects.cleared(*q.onTrial, q.trialBegan, now)
+		q.suspects.with(*q.onTrial, func(m *suspect) { q.suspects.guard.Succeeded(&m.record, q.trialBegan, now) })
+		q.suspects.forget(*q.onTrial)
 		q.onTrial = nil
 	}
 }

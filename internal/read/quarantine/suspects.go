@@ -87,49 +87,21 @@ func (s *suspects) passed(n int, began, now time.Time) {
 	}
 }
 
-// cleared records that a suspect has passed its trial.
-func (s *suspects) cleared(id messageID, began, now time.Time) {
+// with calls change if id is a suspect, and returns what it was before.
+func (s *suspects) with(id messageID, change func(*suspect)) (before suspect, found bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m := s.byID[id]; m != nil {
-		s.guard.Succeeded(&m.record, began, now)
-		delete(s.byID, id)
+	m, found := s.byID[id]
+	if found {
+		before = *m
+		change(m)
 	}
+	return before, found
 }
 
-func (s *suspects) forget(id messageID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.byID, id)
-}
+func (s *suspects) look(id messageID) (suspect, bool) { return s.with(id, func(*suspect) {}) }
 
-func (s *suspects) firstHandBack(id messageID) (first bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if m := s.byID[id]; m != nil {
-		first, m.handedBack = !m.handedBack, true
-	}
-	return first
-}
-
-// look returns a copy of what is known of a message.
-func (s *suspects) look(id messageID) (m suspect, found bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if known := s.byID[id]; known != nil {
-		return *known, true
-	}
-	return m, false
-}
-
-// blockOthers notes that other messages wait behind a suspect, so none can succeed meanwhile.
-func (s *suspects) blockOthers(id messageID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if m := s.byID[id]; m != nil {
-		m.record.BlocksOthers = true
-	}
-}
+func (s *suspects) forget(id messageID) { s.with(id, func(*suspect) { delete(s.byID, id) }) }
 
 // caution is what a turn must mind.
 type caution struct {
