@@ -62,7 +62,7 @@ var sabotages = []sabotage{
 	},
 	{
 		name:    "ack before publish",
-		file:    "connector/sink/earlier_writes.go",
+		file:    "connector/sink/bundle_write.go",
 		old:     "e.writes = append(e.writes, w)",
 		new:     "e.writes = append(e.writes, w); hold.Release()",
 		tests:   "TestSchedules/pubsubtest",
