@@ -3,6 +3,7 @@ package archive_test
 import (
 	"errors"
 	"math/big"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -18,6 +19,7 @@ import (
 func init() {
 	register.Function1x1(toBalance)
 	register.Function1x2(panicOn)
+	beam.RegisterType(reflect.TypeFor[balance]())
 }
 
 // balance has a field that encoding/json writes only through its address.

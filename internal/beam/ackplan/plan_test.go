@@ -28,7 +28,6 @@ const (
 var (
 	nowhere = connector.Connection{Emulator: "127.0.0.1:1"}
 	minutes = window.NewFixedWindows(time.Minute)
-	sliding = window.NewSlidingWindows(time.Minute, 5*time.Minute)
 )
 
 func text(m connector.Message) string                        { return string(m.Data) }

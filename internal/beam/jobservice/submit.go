@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/container/tools"
@@ -187,7 +188,12 @@ func hasTimers(components *pipepb.Components) bool {
 	return false
 }
 
+// marshalling is held since Beam adds types to its schema registry without a lock.
+var marshalling sync.Mutex
+
 func marshal(ctx context.Context, p *beam.Pipeline, pool string) (*pipepb.Pipeline, error) {
+	marshalling.Lock()
+	defer marshalling.Unlock()
 	edges, _, err := p.Build()
 	if err != nil {
 		return nil, fmt.Errorf("invalid pipeline: %w", err)
