@@ -9,7 +9,6 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/wait"
-	"github.com/beampubsub/beampubsub/internal/deadletters"
 )
 
 func init() {
@@ -25,24 +24,24 @@ type writeCheckFn struct {
 func (fn *writeCheckFn) ProcessElement(ctx context.Context, _ []byte, _ func([]byte)) error {
 	c := &fn.Config
 	if c.Publisher.Topic != "" {
-		p, err := c.openPublisher(ctx)
-		if err == nil {
-			err = untilDrain(ctx, p.Check)
-		}
-		if err != nil {
+		if err := check(ctx, c.openPublisher); err != nil {
 			return worker.Fail(err)
 		}
 	}
 	if c.DeadLetterTopic != "" {
-		p, err := deadletters.Open(ctx, c.Key, c.deadLetterSettings())
-		if err == nil {
-			err = untilDrain(ctx, p.Check)
-		}
-		if err != nil {
+		if err := check(ctx, c.openDeadLetterPublisher); err != nil {
 			return worker.Fail(fmt.Errorf("cannot write dead letters: %w", err))
 		}
 	}
 	return worker.Fail(c.checkSchema(ctx))
+}
+
+func check[P interface{ Check(context.Context) error }](ctx context.Context, open func(context.Context) (P, error)) error {
+	p, err := open(ctx)
+	if err != nil {
+		return err
+	}
+	return untilDrain(ctx, p.Check)
 }
 
 // untilDrain keeps a check that waits for an answer from holding up a stop.

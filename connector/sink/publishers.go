@@ -8,6 +8,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/accumulator"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
+	"github.com/beampubsub/beampubsub/internal/deadletters"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
@@ -32,6 +33,10 @@ func (c *config) openPublisher(ctx context.Context) (sinkPublisher, error) {
 // Close implements [worker.Client].
 func (p sinkPublisher) Close(ctx context.Context) error {
 	return cmp.Or(p.Publisher.Close(ctx), p.earlier.await(ctx, ""), p.earlier.unreported())
+}
+
+func (c *config) openDeadLetterPublisher(ctx context.Context) (deadletters.Publisher, error) {
+	return deadletters.Open(ctx, c.Key, c.deadLetterSettings())
 }
 
 func (c *config) deadLetterSettings() publisher.Config {

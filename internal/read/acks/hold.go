@@ -35,9 +35,12 @@ type span struct {
 // whole as the end of a span stands for all the ticket's messages, later ones too.
 const whole = -1
 
+// runsInto reports whether next begins where s ends.
+func (s span) runsInto(next span) bool { return s.ticket == next.ticket && s.to == next.from }
+
 // joined adds s to spans, as part of the last if it follows on.
 func joined(spans []span, s span) []span {
-	if last := len(spans) - 1; last >= 0 && spans[last].ticket == s.ticket && spans[last].to == s.from {
+	if last := len(spans) - 1; last >= 0 && spans[last].runsInto(s) {
 		spans[last].to = s.to
 		return spans
 	}

@@ -41,7 +41,7 @@ func (t *Turn) DueAt(at mtime.Time) {
 	if t.rule != WatermarkRule {
 		return
 	}
-	if last := len(t.dues) - 1; last >= 0 && t.dues[last].at == at && t.dues[last].ticket == t.current.ticket && t.dues[last].to == t.current.from {
+	if last := len(t.dues) - 1; last >= 0 && t.dues[last].at == at && t.dues[last].runsInto(t.current) {
 		t.dues[last].to = t.current.to
 	} else {
 		t.dues = append(t.dues, due{at, t.current})

@@ -84,7 +84,7 @@ func (c *Clock) place(m *connector.Message, now time.Time) Placement {
 // outlastsLease reports whether a message from the future would have to be held
 // too long, since the watermark never passes the clock.
 func (c *Clock) outlastsLease(at, due, now mtime.Time) bool {
-	if at <= now || !c.holdsAcks() || c.Plan.Timeless || due == ackplan.AtEndOfRead {
+	if at <= now || !c.ByEventTime() || due == ackplan.AtEndOfRead {
 		return false
 	}
 	return due+c.lateness-now > mtime.FromDuration(c.longestWait-c.WatermarkDelay)
