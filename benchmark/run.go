@@ -81,6 +81,7 @@ func run(ctx context.Context, s scenario, c contender, built programs) (_ sample
 	if cmd, err = command(s, c, built, last.Address, flink); err != nil {
 		return sample{}, err
 	}
+	cmd.Env = append(cmd.Env, "BEAMPUBSUB_STATE_DIR="+filepath.Join(s.Dir, "state"))
 	if c == oursOneCore {
 		cmd.Env = append(cmd.Env, "GOMAXPROCS=1")
 	}

@@ -34,7 +34,8 @@ func (r Result) String() string {
 	return fmt.Sprintf("exit status %d\nstdout: %.2000s\nstderr: %.4000s", r.Status, r.Stdout, r.Stderr)
 }
 
-// StartCommand starts cmd, and captures those of its outputs that are not set.
+// StartCommand starts cmd, and captures those of its outputs that are not set. Unless
+// its environment has BEAMPUBSUB_STATE_DIR, even an empty one, it gets the test's [StateDir].
 func StartCommand(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{t: t, cmd: cmd, exited: make(chan struct{})}
@@ -44,6 +45,8 @@ func StartCommand(t testing.TB, cmd *exec.Cmd) *Process {
 	if cmd.Stderr == nil {
 		cmd.Stderr = &p.stderr
 	}
+	// A later value wins.
+	cmd.Env = append([]string{"BEAMPUBSUB_STATE_DIR=" + StateDir(t)}, cmd.Environ()...)
 	cmd.WaitDelay = time.Second // for an input that never ends
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
@@ -59,6 +62,18 @@ func StartCommand(t testing.TB, cmd *exec.Cmd) *Process {
 		}
 	})
 	return p
+}
+
+var stateDirs sync.Map
+
+// StateDir returns the temporary state folder that the processes of a test share, as
+// those of one machine do. So a restart finds its record, and a second replica is a standby.
+func StateDir(t testing.TB) string {
+	dir, _ := stateDirs.LoadOrStore(t, sync.OnceValue(func() string {
+		t.Cleanup(func() { stateDirs.Delete(t) })
+		return t.TempDir()
+	}))
+	return dir.(func() string)()
 }
 
 // PID is the process's ID.
