@@ -36,6 +36,19 @@ func Restarts(n int) Option {
 	return func(o *launch.Options) { o.Restarts = &n }
 }
 
+// StateDir is the folder in which a job on Prism keeps its progress record, if it
+// has windows or timers, and notes the subscription through which it reads a topic.
+// A second process of a job with a record waits as a standby while the first runs.
+//
+// The default, which an empty dir leaves, is $BEAMPUBSUB_STATE_DIR; else
+// $STATE_DIRECTORY; else beampubsub in $XDG_STATE_HOME or ~/.local/state. Under
+// go test the last three give way to a temporary folder for each run. If a folder
+// that the option or the first variable names cannot be written, the job fails. With
+// any other it warns, and runs without one.
+func StateDir(dir string) Option {
+	return func(o *launch.Options) { o.StateDir = dir }
+}
+
 // KeepElementsFor admits, on Prism, steps that have state or timers, and steps
 // that move timestamps forward. d is how long after its event time one of them
 // may keep an element, or how far it may move one.

@@ -18,6 +18,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/dedupe"
 	"github.com/beampubsub/beampubsub/internal/message/watermark"
 	"github.com/beampubsub/beampubsub/internal/read"
+	"github.com/beampubsub/beampubsub/internal/statedir"
 )
 
 // config is a read's options, with their defaults. Its exported fields travel
@@ -113,5 +114,5 @@ func (cfg *config) inputFor(name string) (input, error) {
 	if err != nil {
 		return input{}, fmt.Errorf("SubscriptionProject: %w", err)
 	}
-	return input{Subscription: subscription, Create: &Subscription{Topic: topic, Retention: temporaryLife}, Temporary: true}, nil
+	return input{Subscription: subscription, Create: &Subscription{Topic: topic, Retention: statedir.TopicLife}, Temporary: true}, nil
 }

@@ -27,8 +27,10 @@ func init() {
 // once what was made from it is safe, and handed back if that fails.
 //
 // Given projects/PROJECT/topics/NAME, it reads through a subscription of its
-// own, which sees only what is published while the job runs. That subscription
-// is deleted on a clean stop, and otherwise expires after a day without a reader.
+// own, which sees what is published from the job's first start. On Prism that
+// subscription is noted in the state folder, and the next run goes on with it.
+// It expires after a day without a reader. A clean stop deletes it if it is not
+// noted, or if [StopWhenIdle] has drained it.
 //
 // Under --runner=dataflow it uses Dataflow's native reader, or logs which options
 // keep it from that: see docs/dataflow.md.

@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -59,15 +58,6 @@ func (fn *readFn) Describe() ackplan.Read {
 // WithPlan implements [ackplan.Source].
 func (fn *readFn) WithPlan(plan ackplan.ReadPlan) ackplan.Source {
 	return &readFn{Key: fn.Key, Config: fn.Config, Plan: plan}
-}
-
-// Finish implements [ackplan.Source].
-func (fn *readFn) Finish(ctx context.Context) error {
-	var failures []error
-	for _, in := range fn.Config.Inputs {
-		failures = append(failures, in.deleteTemporary(ctx, fn.Config.Connection))
-	}
-	return errors.Join(failures...)
 }
 
 func (*readFn) CreateInitialRestriction([]byte) position          { return start }

@@ -14,11 +14,16 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/dial"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/names"
+	"github.com/beampubsub/beampubsub/internal/statedir"
 )
 
 // SeekToTime marks the messages of a subscription that were published before t
 // as acked, and those after it that are still retained as not. Call it before
 // the job: it is no option of [Read], since every restart would repeat it.
+//
+// It resets the progress records of the subscription's jobs: at once in the state
+// folder that the environment gives, and in one that pipelines.StateDir gives when
+// this process runs the job. It leaves the record of a running job, with a warning.
 func SeekToTime(ctx context.Context, c connector.Connection, subscription string, t time.Time) error {
 	return seek(ctx, c, &pubsubpb.SeekRequest{Subscription: subscription, Target: &pubsubpb.SeekRequest_Time{Time: timestamppb.New(t)}})
 }
@@ -44,7 +49,7 @@ func seek(ctx context.Context, c connector.Connection, request *pubsubpb.SeekReq
 		return err
 	})
 	if err == nil {
-		return nil
+		return statedir.Sought(statedir.Subscription{Endpoint: errs.Address(c), Name: request.Subscription})
 	}
 	missing := request.Subscription
 	if snapshot := request.GetSnapshot(); snapshot != "" && status.Code(err) == codes.NotFound {

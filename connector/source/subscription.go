@@ -3,23 +3,19 @@ package source
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/googleapis/gax-go/v2"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/dial"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/names"
-	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/statedir"
 )
 
 // Subscription describes a subscription for [CreateIfMissing]. Only Topic is
@@ -36,13 +32,6 @@ type Subscription struct {
 	// DeadLetterTopic, a full name, receives a message after MaxDeliveryAttempts, 5 to 100.
 	DeadLetterTopic     string
 	MaxDeliveryAttempts int
-}
-
-// temporaryLife is the shortest expiration that the service allows.
-const temporaryLife = 24 * time.Hour
-
-func temporaryID(topic string) string {
-	return fmt.Sprintf("%s%.200s-%s", metrics.TemporaryPrefix, names.ID(topic), strings.ToLower(rand.Text()[:12]))
 }
 
 func (d Subscription) check() error {
@@ -88,24 +77,9 @@ func (in input) request() *pubsubpb.Subscription {
 		sub.DeadLetterPolicy = &pubsubpb.DeadLetterPolicy{DeadLetterTopic: d.DeadLetterTopic, MaxDeliveryAttempts: int32(cmp.Or(d.MaxDeliveryAttempts, 5))}
 	}
 	if in.Temporary {
-		sub.ExpirationPolicy = &pubsubpb.ExpirationPolicy{Ttl: durationpb.New(temporaryLife)}
+		sub.ExpirationPolicy = &pubsubpb.ExpirationPolicy{Ttl: durationpb.New(statedir.TopicLife)}
 	}
 	return sub
-}
-
-// deleteTemporary deletes in's subscription, if it was made for the job.
-func (in input) deleteTemporary(ctx context.Context, c connector.Connection) error {
-	if !in.Temporary {
-		return nil
-	}
-	err := administer(ctx, c, in.Subscription, func(ctx context.Context, client pubsubpb.SubscriberClient) error {
-		_, err := client.DeleteSubscription(ctx, &pubsubpb.DeleteSubscriptionRequest{Subscription: in.Subscription})
-		return err
-	})
-	if err == nil || status.Code(err) == codes.NotFound {
-		return nil
-	}
-	return fmt.Errorf("a temporary subscription is left to expire by itself: %w", errs.Explain(err, in.Subscription, c))
 }
 
 // administer makes one call on a connection of its own, and repeats it for a

@@ -38,7 +38,7 @@ func (j *job) awaitSubscription(name string) (sub *pubsubpb.Subscription) {
 	return sub
 }
 
-func TestATopicIsReadThroughASubscriptionThatOutlivesRestartsButNotTheJob(t *testing.T) {
+func TestWithNoStateFolderATopicsSubscriptionOutlivesRestartsButNotTheJob(t *testing.T) {
 	j := newJob(t)
 	j.Publish("orders", pubsubtest.Text("before")...)
 	j.hook = failOnce("during")

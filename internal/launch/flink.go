@@ -92,7 +92,7 @@ func (f Flink) run(ctx context.Context, plan *ackplan.Plan, cfg settings, result
 		Restarts: cfg.restarts, HoldsAcked: plan.HoldsAcked,
 	}, result)
 	if err == nil {
-		finish(ctx, plan, workers)
+		finish(ctx, plan, workers, nil)
 	}
 	return err
 }

@@ -20,6 +20,7 @@ type Options struct {
 	Restarts              *int
 	MetricsAddr           *string
 
+	StateDir        string
 	AcceptEarlyAcks bool
 	KeepFor         time.Duration
 	AtStop          OpenWindows

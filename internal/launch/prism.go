@@ -11,6 +11,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/lifecycle"
+	"github.com/beampubsub/beampubsub/internal/statedir"
 )
 
 const (
@@ -21,12 +22,12 @@ const (
 	windDown = 500 * time.Millisecond
 )
 
-func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, result *jobservice.Result) error {
+func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, state *statedir.Job, result *jobservice.Result) error {
 	server, err := jobservice.Prism()
 	if err != nil {
 		return err
 	}
-	lasting := new(worker.Lasting)
+	lasting, restarted := new(worker.Lasting), false
 	err = lifecycle.Loop(ctx, cfg.restarts, func() lifecycle.Outcome {
 		job := worker.NewJob(cfg.shutdownTimeout)
 		job.Inherit(lasting)
@@ -36,8 +37,9 @@ func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, result *j
 			err = follow(ctx, running, plan, job)
 		}
 		if err == nil {
-			finish(ctx, plan, job)
+			finish(ctx, plan, job, state.Stopped(ctx.Err() == nil, restarted))
 		}
+		restarted = true
 		_, failed := errors.AsType[*jobservice.JobError](err)
 		if failed && plan.AssertsAtEnd && job.Progressed() && !errs.IsPermanent(err) {
 			err = errs.Permanent(fmt.Errorf("%w; it is not restarted, since its assertions would miss the messages that were acked: to test restarts, publish the results and check the topic", err))

@@ -16,6 +16,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/wait"
 	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/statedir"
 )
 
 // ErrInterrupted is documented as pipelines.ErrInterrupted.
@@ -62,16 +63,16 @@ func Run(ctx context.Context, runnerName string, p *beam.Pipeline, options Optio
 	if onFlink != nil {
 		return onFlink.run(ctx, plan, cfg, result)
 	}
-	return runOnPrism(ctx, plan, cfg, result)
+	return withState(ctx, plan, cfg.StateDir, func(state *statedir.Job) error { return runOnPrism(ctx, plan, cfg, state, result) })
 }
 
-// finish deletes, within the stop's budget, what the sources made for the job.
-func finish(ctx context.Context, plan *ackplan.Plan, job *worker.Job) {
+// finish deletes, within the stop's budget, the subscriptions that the sources made for the job, but for those in kept.
+func finish(ctx context.Context, plan *ackplan.Plan, job *worker.Job, kept []string) {
 	_, deadline := job.Drain()
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
 	for _, source := range plan.Sources {
-		if err := source.Finish(ctx); err != nil {
+		if err := source.Finish(ctx, kept); err != nil {
 			logs.Warn(err.Error())
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/beam/runner"
 	"github.com/beampubsub/beampubsub/internal/client/wait"
+	"github.com/beampubsub/beampubsub/internal/statedir"
 )
 
 // Source is the DoFn of a read. Its outputs are the messages and its probes.
@@ -21,8 +22,11 @@ type Source interface {
 	// AckBehind adds the steps that tell the read when the watermark of every
 	// collection in written has passed one of its probes.
 	AckBehind(s beam.Scope, probes beam.PCollection, written []beam.PCollection)
-	// Finish deletes what was made for the job, which has stopped cleanly.
-	Finish(context.Context) error
+	Subscriptions() []statedir.Subscription
+	// Resuming returns a copy of the DoFn for [Plan.Resume].
+	Resuming(earlier map[string]string) Source
+	// Finish deletes the subscriptions that were made for the job, which has stopped cleanly, but for those in kept.
+	Finish(ctx context.Context, kept []string) error
 }
 
 // Read describes a Source.
@@ -31,7 +35,7 @@ type Read struct {
 	MaxLease, WatermarkDelay time.Duration
 	// EndsByItself is set by StopAfter and StopWhenIdle.
 	EndsByItself bool
-	// OfTopic says that a subscription of the read is deleted when the job stops.
+	// OfTopic says that a subscription of the read may be deleted when the job stops.
 	OfTopic bool
 }
 

@@ -69,6 +69,8 @@ type Plan struct {
 	AssertsAtEnd bool
 	// NeedsHalt says that the job will not end by itself once its reads have stopped.
 	NeedsHalt bool
+	// NeedsRecord says that acks wait for windows or timers in memory, so the job keeps a progress record.
+	NeedsRecord bool
 }
 
 // read is a Source in its graph.
@@ -117,6 +119,7 @@ func Make(p *beam.Pipeline, settings Settings) (*Plan, error) {
 			logs.Debug(g.explain(r, settings), "subscription", r.Name, "rule", string(r.plan.Rule))
 			// A timer of processing time keeps a job alive too.
 			plan.NeedsHalt = plan.NeedsHalt || r.plan.HandsBack || r.plan.Timing.Has(StateHop)
+			plan.NeedsRecord = plan.NeedsRecord || r.plan.Rule == acks.WatermarkRule && !r.plan.Timeless
 		}
 	}
 	planner.wire(reads)
