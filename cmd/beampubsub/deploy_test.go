@@ -26,14 +26,23 @@ type probe struct {
 	HTTPGet struct{ Path string } `yaml:"httpGet"`
 }
 
+type mount struct {
+	Name string
+	Path string `yaml:"mountPath"`
+}
+
+type claim struct{ Metadata struct{ Name string } }
+
 type container struct {
 	Name, Image string
 	Args        []string
-	Startup     probe `yaml:"startupProbe"`
-	Liveness    probe `yaml:"livenessProbe"`
-	Readiness   probe `yaml:"readinessProbe"`
+	Mounts      []mount `yaml:"volumeMounts"`
+	Startup     probe   `yaml:"startupProbe"`
+	Liveness    probe   `yaml:"livenessProbe"`
+	Readiness   probe   `yaml:"readinessProbe"`
 
-	grace time.Duration // Of its pod.
+	grace  time.Duration // Of its pod.
+	claims []claim       // Of its StatefulSet.
 }
 
 func readDeployFile(t *testing.T, name string) []byte {
@@ -49,6 +58,7 @@ func ourContainers(t *testing.T, name string) (ours []container) {
 	for documents := yaml.NewDecoder(bytes.NewReader(readDeployFile(t, "kubernetes/"+name))); ; {
 		var deployment struct {
 			Spec struct {
+				Claims   []claim `yaml:"volumeClaimTemplates"`
 				Template struct {
 					Spec struct {
 						GraceSeconds int `yaml:"terminationGracePeriodSeconds"`
@@ -65,6 +75,7 @@ func ourContainers(t *testing.T, name string) (ours []container) {
 		}
 		pod := deployment.Spec.Template.Spec
 		for _, c := range slices.Concat(pod.Containers, pod.Sidecars) {
+			c.claims = deployment.Spec.Claims
 			if c.grace = time.Duration(pod.GraceSeconds) * time.Second; strings.Contains(c.Image, "beampubsub") {
 				ours = append(ours, c)
 			}
@@ -88,9 +99,9 @@ func checkUsage(t *testing.T, args []string, grace time.Duration) *app {
 
 func TestTheManifestsUseTheCommandRightly(t *testing.T) {
 	t.Setenv("PUBSUB_EMULATOR_HOST", pubsubtest.New(t).Addr())
-	containers := slices.Concat(ourContainers(t, "relay.yaml"), ourContainers(t, "flink.yaml"))
-	if len(containers) != 3 {
-		t.Fatalf("want a relay, a pool and a submitter, got %+v", containers)
+	containers := slices.Concat(ourContainers(t, "relay.yaml"), ourContainers(t, "count.yaml"), ourContainers(t, "flink.yaml"))
+	if len(containers) != 4 {
+		t.Fatalf("want a relay, a count, a pool and a submitter, got %+v", containers)
 	}
 	for _, c := range containers {
 		if a := checkUsage(t, c.Args, c.grace); a.metricsAddr != ":9464" || c.Liveness.HTTPGet.Path != "/healthz" || c.Image != containers[0].Image {
@@ -114,6 +125,24 @@ func TestTheUnitUsesTheCommandRightly(t *testing.T) {
 	if a := checkUsage(t, strings.Fields(setting("ExecStart"))[1:], grace); a.metricsAddr == "" || a.logFormat != jsonLog {
 		t.Errorf("the unit's variables were not taken: %+v", a)
 	}
+	if setting("StateDirectory") != "%N" || setting("StateDirectoryMode") != "0700" {
+		t.Error("the unit has no private state folder of its own")
+	}
+}
+
+func TestTheStatefulSetKeepsItsStateInTheImagesFolderOnAClaimedVolume(t *testing.T) {
+	c, image := ourContainers(t, "count.yaml")[0], string(readDeployFile(t, "../Dockerfile"))
+	folder := regexp.MustCompile(`(?m)^ENV STATE_DIRECTORY=(.*)`).FindStringSubmatch(image)[1]
+	user := regexp.MustCompile(`(?m)^USER (.*)`).FindStringSubmatch(image)[1]
+	if !regexp.MustCompile(`(?m)^COPY .*--chown=` + user + ` \S+ ` + folder + `$`).MatchString(image) {
+		t.Errorf("the image's user %s does not own %s", user, folder)
+	}
+	if strings.Contains(image, "BEAMPUBSUB_STATE_DIR=") {
+		t.Error("the image names its state folder, so a read-only container would fail")
+	}
+	if len(c.claims) != 1 || !slices.Contains(c.Mounts, mount{c.claims[0].Metadata.Name, folder}) || !slices.Contains(c.Args, "--state-dir="+folder) {
+		t.Errorf("%s is not the state folder, on the claimed volume: %+v", folder, c)
+	}
 }
 
 func TestTheUnitRestartsAfterACrash(t *testing.T) {
@@ -130,20 +159,29 @@ func TestTheUnitRestartsAfterACrash(t *testing.T) {
 	}
 }
 
-func TestTheRelaysManifestRunsAndPassesItsProbes(t *testing.T) {
-	t.Parallel()
-	ps := pubsubtest.New(t, pubsubtest.Topic("orders", "orders-in"), pubsubtest.Topic("shipping", "shipping-in"))
-	c := ourContainers(t, "relay.yaml")[0]
-	relay := testbinary.Start(t, append(c.Args, "--emulator", ps.Addr(), "--project", pubsubtest.Project, "--metrics-addr", "127.0.0.1:0")...)
-	address := relay.AwaitStderr(`serving metrics.*?(127\.0\.0\.1:\d+)`)[1]
-	ps.Publish("orders", pubsubtest.Text("tea")...)
-	ps.Await("shipping-in", 1)
-	for _, p := range []probe{c.Startup, c.Liveness, c.Readiness} {
-		ps.Eventually("an answer to "+p.HTTPGet.Path, func() bool {
-			response, err := http.Get("http://" + address + p.HTTPGet.Path)
-			return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+func TestTheManifestsForPrismRunAndPassTheirProbes(t *testing.T) {
+	for name, topics := range map[string][2]string{"relay.yaml": {"orders", "shipping"}, "count.yaml": {"clicks", "clicks-per-minute"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ps := pubsubtest.New(t, pubsubtest.Topic(topics[0], topics[0]+"-in"), pubsubtest.Topic(topics[1], "out"))
+			c := ourContainers(t, name)[0]
+			job := testbinary.Start(t, append(c.Args, "--emulator", ps.Addr(), "--project", pubsubtest.Project, "--metrics-addr", "127.0.0.1:0", "--state-dir", t.TempDir())...)
+			address := job.AwaitStderr(`serving metrics.*?(127\.0\.0\.1:\d+)`)[1]
+			ps.Publish(topics[0], pubsubtest.Text("tea")...)
+			ps.Eventually("a delivery", func() bool { return ps.Stats(topics[0]+"-in").Delivered > 0 })
+			if name == "relay.yaml" { // The count's row takes a minute.
+				ps.Await("out", 1)
+			}
+			for _, p := range []probe{c.Startup, c.Liveness, c.Readiness} {
+				ps.Eventually("an answer to "+p.HTTPGet.Path, func() bool { return answers("http://" + address + p.HTTPGet.Path) })
+			}
+			job.Signal(syscall.SIGTERM)
+			expect(t, job.Wait(c.grace), exitClean)
 		})
 	}
-	relay.Signal(syscall.SIGTERM)
-	expect(t, relay.Wait(c.grace), exitClean)
+}
+
+func answers(url string) bool {
+	response, err := http.Get(url)
+	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
 }

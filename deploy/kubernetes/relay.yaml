@@ -11,7 +11,7 @@ metadata:
   name: relay
 spec:
   # Pub/Sub shares a subscription out among the replicas. That suits a pipeline
-  # that handles each message alone; one with windows needs 1, and Recreate.
+  # that handles each message alone; for one with windows, see count.yaml.
   replicas: 2
   strategy:
     # An old pod stops only once a new one has reached Pub/Sub.
