@@ -31,6 +31,7 @@ type clientFlags struct {
 	connection connector.Connection
 	project    string
 	restarts   int
+	stateDir   string
 
 	reading            transfer.Reading
 	timestampAttribute string
@@ -72,6 +73,10 @@ func (f *clientFlags) declareWriting(flags *pflag.FlagSet) {
 	flags.Var(durationFrom(&w.Linger, publisher.DefaultLinger, 0), "linger", "the longest that a request waits to be filled")
 	flags.Var(size(&w.Budget, publisher.DefaultBudget, math.MaxInt), "memory-budget", "the size of the messages that may wait to be published")
 	flags.BoolVar(&w.Gzip, "gzip", false, "compress requests on the wire")
+}
+
+func (f *clientFlags) declareStateDir(flags *pflag.FlagSet) {
+	flags.StringVar(&f.stateDir, "state-dir", "", "the `DIR` in which a job with windows keeps its progress on Prism (default $STATE_DIRECTORY, or ~/.local/state/beampubsub)")
 }
 
 func (f *clientFlags) declareRate(flags *pflag.FlagSet) {

@@ -130,6 +130,7 @@ func (f *jobFlags) declareJob(cmd *cobra.Command) {
 
 func (f *jobFlags) declareRunner(cmd *cobra.Command) {
 	flags := cmd.Flags()
+	f.declareStateDir(flags)
 	flags.StringVar(&f.runner, "runner", "prism", "where to run: `prism|flink`; Prism is embedded")
 	completeWith(cmd, "runner", "prism", "flink")
 	flags.StringVar(&f.flink.JobEndpoint, "job-endpoint", "", "on Flink: the `HOST:PORT` of Beam's job server")
@@ -177,5 +178,5 @@ func (f *jobFlags) runnerOptions(cmd *cobra.Command) ([]pipelines.Option, error)
 			return nil, fmt.Errorf("--%s needs --runner flink", name)
 		}
 	}
-	return nil, nil
+	return []pipelines.Option{pipelines.StateDir(f.stateDir)}, nil
 }

@@ -22,6 +22,7 @@ var flagWords = map[string]string{
 	"pipelines.AtStop(pipelines.FireWindows)":     "--at-stop fire",
 	"pipelines.AtStop(pipelines.HandBackWindows)": "--at-stop hand-back",
 	"pipelines.AtStop(pipelines.KeepWindows)":     "--at-stop keep",
+	"pipelines.StateDir or BEAMPUBSUB_STATE_DIR":  "--state-dir",
 	"pipelines.Wait":                              "--wait",
 	"sink.DeadLetterTopic":                        "--dead-letter-topic",
 	"sink.DeliveryTimeout":                        "--delivery-timeout",
