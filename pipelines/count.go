@@ -41,13 +41,17 @@ type Count struct {
 }
 
 // CountRow is the count of one key in one window, whose end is excluded. Late
-// messages, and a stop that fires open windows, give further rows for the same
+// messages, and a stop that fires open windows, give further parts of the same
 // window and key: they add up.
 type CountRow struct {
 	Key         string    `json:"key"`
 	WindowStart time.Time `json:"windowStart"`
 	WindowEnd   time.Time `json:"windowEnd"`
 	Count       int64     `json:"count"`
+	// WindowPart and WindowVersion are those of a sink.Row, on Prism. Of the rows of
+	// one part, keep that with the highest version.
+	WindowPart    string `json:"windowPart,omitempty"`
+	WindowVersion int64  `json:"windowVersion,omitempty"`
 	// ID is set by [Count.Exact]. A row that a failure publishes again has the same
 	// ID, and a late row has another, so the true count is the sum over distinct IDs.
 	ID string `json:"id,omitempty"`

@@ -16,18 +16,22 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/internal/beam/dofn"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
 // The names of these steps, and the types between them, identify a count's state in Flink's checkpoints.
 func init() {
-	dofn.Register(func(fn *countKeyFn) func(beam.EventTime, connector.Message, func(string, int64)) {
+	dofn.Register(func(fn *countKeyFn) func(beam.PaneInfo, beam.EventTime, connector.Message, func(string, int64)) {
 		return fn.ProcessElement
-	}, register.Function3x0)
+	}, register.Function4x0)
 	register.Emitter2[string, int64]()
 	register.Combiner1[int64](&countSumFn{})
-	register.DoFn5x0[context.Context, beam.Window, string, int64, func(CountRow)](&countRowFn{})
+	dofn.Register(func(fn *countRowFn) func(context.Context, beam.PaneInfo, beam.Window, string, int64, func(CountRow)) {
+		return fn.ProcessElement
+	}, register.Function6x0)
 	register.Emitter1[CountRow]()
 }
 
@@ -41,18 +45,18 @@ type countKeyFn struct {
 	Window    time.Duration
 
 	tally *tally // nil unless the runner keeps its state in this process
-	// announced is the window of the last element that this bundle emitted for the tally.
-	announced mtime.Time
+	// announced is the group of the last element that this bundle emitted for the tally.
+	announced group
 }
 
 // KeepsOwnWindows implements ackplan.WindowKeeper.
 func (*countKeyFn) KeepsOwnWindows() {}
 
 func (fn *countKeyFn) StartBundle(ctx context.Context, _ func(string, int64)) {
-	fn.announced, fn.tally = mtime.MaxTimestamp, tallyOf(ctx)
+	fn.announced, fn.tally = group{start: mtime.MaxTimestamp}, tallyOf(ctx)
 }
 
-func (fn *countKeyFn) ProcessElement(at beam.EventTime, m connector.Message, emit func(string, int64)) {
+func (fn *countKeyFn) ProcessElement(pane beam.PaneInfo, at beam.EventTime, m connector.Message, emit func(string, int64)) {
 	key, current, own := m.Attributes[fn.Attribute], fn.start(at), fn.start(mtime.FromTime(m.EventTime))
 	if own != current || strings.HasPrefix(key, escape) {
 		key = escape + strconv.FormatInt(int64(own), 10) + " " + key
@@ -61,9 +65,11 @@ func (fn *countKeyFn) ProcessElement(at beam.EventTime, m connector.Message, emi
 		emit(key, 1)
 		return
 	}
-	fn.tally.add(current, key)
-	if fn.announced != current { // One element from each bundle makes the window fire.
-		fn.announced = current
+	stamp, _ := rows.StampOf(pane)
+	frame := rows.Frame{Size: mtime.FromDuration(fn.Window), Fused: true}
+	g := group{current, frame.Release(current+frame.Size-1, at, stamp.Taken, stamp.Flags&rows.Hurried != 0)}
+	if fn.tally.add(g, key); fn.announced != g { // One element from each bundle makes the window fire.
+		fn.announced = g
 		emit("", 0)
 	}
 }
@@ -76,7 +82,7 @@ func (*countSumFn) MergeAccumulators(a, b int64) int64 { return a + b }
 
 type countRowFn struct{ WithID bool }
 
-func (fn *countRowFn) ProcessElement(ctx context.Context, w beam.Window, key string, count int64, emit func(CountRow)) {
+func (fn *countRowFn) ProcessElement(ctx context.Context, pane beam.PaneInfo, w beam.Window, key string, count int64, emit func(CountRow)) {
 	bounds, tally := w.(window.IntervalWindow), tallyOf(ctx)
 	if tally == nil {
 		row := rowOf(bounds, key, count)
@@ -88,8 +94,12 @@ func (fn *countRowFn) ProcessElement(ctx context.Context, w beam.Window, key str
 		emit(row)
 		return
 	}
-	for key, count := range tally.take(bounds.Start) {
-		emit(rowOf(bounds, key, *count))
+	stamp, _ := rows.Frame{}.RowOf(w, pane)
+	name, _ := sink.RowOf(ctx, w, pane)
+	for key, count := range tally.take(group{bounds.Start, stamp.Taken}) {
+		row := rowOf(bounds, key, *count)
+		row.WindowPart, row.WindowVersion = name.Part, name.Version
+		emit(row)
 	}
 }
 
@@ -110,23 +120,26 @@ func rowOf(w window.IntervalWindow, key string, count int64) CountRow {
 // too, and a failed bundle ends the job and its tally.
 type tally struct {
 	mu      sync.Mutex
-	windows map[mtime.Time]map[string]*int64 // by their start
+	windows map[group]map[string]*int64
 }
+
+// A group is the rows of one window that are released at one time.
+type group struct{ start, release mtime.Time }
 
 func tallyOf(ctx context.Context) *tally {
 	if b := worker.BundleOf(ctx); b != nil && b.Runner.CommitsToMemory {
-		return worker.SharedBy(b, "", func() *tally { return &tally{windows: map[mtime.Time]map[string]*int64{}} })
+		return worker.SharedBy(b, "", func() *tally { return &tally{windows: map[group]map[string]*int64{}} })
 	}
 	return nil
 }
 
-func (t *tally) add(start mtime.Time, key string) {
+func (t *tally) add(g group, key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	counts := t.windows[start]
+	counts := t.windows[g]
 	if counts == nil {
 		counts = map[string]*int64{}
-		t.windows[start] = counts
+		t.windows[g] = counts
 	}
 	count := counts[key]
 	if count == nil {
@@ -136,9 +149,9 @@ func (t *tally) add(start mtime.Time, key string) {
 	*count++
 }
 
-func (t *tally) take(start mtime.Time) map[string]*int64 {
+func (t *tally) take(g group) map[string]*int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	defer delete(t.windows, start)
-	return t.windows[start]
+	defer delete(t.windows, g)
+	return t.windows[g]
 }

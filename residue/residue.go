@@ -32,6 +32,7 @@ const (
 	CallPool            Owner = "call_pool" // The calls of a process.Map.
 	Lookup              Owner = "lookup"
 	SpanExporter        Owner = "span_exporter"
+	ProgressRecord      Owner = "progress_record"
 )
 
 // owners are in the order of a Snapshot. A new one gets a group at the end, so
@@ -42,6 +43,7 @@ var owners = [][]Owner{
 	{SchemaClient},
 	{CallPool, Lookup},
 	{SpanExporter},
+	{ProgressRecord},
 }
 
 // Kind tells an overrun, which is a tuning signal, from an unreported failure,

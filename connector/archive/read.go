@@ -130,7 +130,7 @@ func isStopping(ctx context.Context) bool {
 
 func (fn *readFn) stamp(m *connector.Message) beam.EventTime {
 	if fn.TimestampAttribute != "" {
-		_ = fn.stamper.Stamp(m) // Only a strict one fails.
+		_, _ = fn.stamper.Stamp(m) // Only a strict one fails.
 	}
 	if m.EventTime.IsZero() {
 		return mtime.ZeroTimestamp

@@ -9,6 +9,7 @@ package archive
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"sync"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
@@ -19,6 +20,9 @@ import (
 	"github.com/beampubsub/beampubsub/internal/archive/store"
 	_ "github.com/beampubsub/beampubsub/internal/beam/coders" // Messages travel by their own coder.
 	"github.com/beampubsub/beampubsub/internal/beam/dofn"
+	"github.com/beampubsub/beampubsub/internal/beam/emitter"
+	"github.com/beampubsub/beampubsub/internal/beam/encode"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/logs"
@@ -26,11 +30,14 @@ import (
 	"github.com/beampubsub/beampubsub/residue"
 )
 
+// doneOutput stays empty. It tells of the window and the pane of an element.
+type doneOutput func(beam.X)
+
 func init() {
-	dofn.Register(func(fn *writeFn) func(context.Context, beam.T, func([]byte)) error {
+	dofn.Register(func(fn *writeFn) func(context.Context, beam.T, doneOutput) error {
 		return fn.ProcessElement
 	}, register.Function3x1)
-	register.Emitter1[[]byte]()
+	emitter.Register[doneOutput]()
 }
 
 // Write writes col, bounded or not, to files under dir: a folder on each
@@ -44,6 +51,9 @@ func init() {
 // reaches [FileDuration] or [FileBytes], and the source keeps its messages'
 // leases meanwhile. Behind a grouping or a shuffle, each bundle finishes its file.
 //
+// Behind a grouping, each message gets the attributes of a sink.Row, and each
+// object of [EncodeJSON] gets them as fields.
+//
 // The result has no elements.
 //
 // Write panics if an argument or an option is wrong.
@@ -53,7 +63,7 @@ func Write(s beam.Scope, dir string, col beam.PCollection, options ...Option) be
 		panic(fmt.Errorf("archive.Write: %w", err))
 	}
 	s = s.Scope("archive.Write")
-	done := beam.ParDo(s, fn, col)
+	done := beam.ParDo(s, fn, col, beam.TypeDefinition{Var: beam.XType, T: reflect.TypeFor[[]byte]()})
 	// Prism spins a core while it runs a stage whose outputs all stay inside it.
 	beam.Reshuffle(s, done)
 	return done
@@ -87,32 +97,42 @@ type writeFn struct {
 	// Of the current bundle.
 	holds   *acks.Bundle
 	writer  *rolling.Writer
+	namer   *rows.Namer // Nil unless the archive is behind a grouping.
+	probe   emitter.Probe
 	message connector.Message // A field, so that each element costs no allocation.
 }
 
 func (fn *writeFn) Setup() { fn.encode = fn.Encoding.encoder() }
 
 // StartBundle opens the writer, so that a wrong folder shows before a message is read.
-func (fn *writeFn) StartBundle(ctx context.Context, _ func([]byte)) (err error) {
+func (fn *writeFn) StartBundle(ctx context.Context, _ doneOutput) (err error) {
 	fn.writer, err = worker.Open(ctx, fn.Key, residue.ArchiveWriter, fn.Files.Dir, func() (*rolling.Writer, error) {
 		return rolling.Open(ctx, fn.Files)
 	})
 	if err == nil {
-		fn.holds = acks.Of(worker.BundleOf(ctx))
+		fn.holds, fn.namer = acks.Of(worker.BundleOf(ctx)), rows.NamerOf(ctx)
 	}
 	return worker.Fail(err)
 }
 
-func (fn *writeFn) ProcessElement(_ context.Context, element beam.T, _ func([]byte)) (err error) {
+func (fn *writeFn) ProcessElement(_ context.Context, element beam.T, done doneOutput) (err error) {
 	if fn.message, err = fn.encode(element); err != nil {
 		return worker.Fail(errs.Permanent(fmt.Errorf("cannot encode an element of type %T for %s: %w", element, fn.Files.Dir, err)))
+	}
+	if fn.namer != nil {
+		done(&fn.probe)
+		if at := &fn.probe.Current; fn.Encoding.Option == encode.JSON {
+			fn.message.Data = fn.namer.AddFields(at.Windows[0], at.Pane, fn.message.Data)
+		} else {
+			fn.namer.Stamp(at.Windows[0], at.Pane, &fn.message)
+		}
 	}
 	return worker.Fail(fn.writer.Append(&fn.message, fn.holds.Ordered))
 }
 
 var noteOrdered sync.Once
 
-func (fn *writeFn) FinishBundle(ctx context.Context, _ func([]byte)) error {
+func (fn *writeFn) FinishBundle(ctx context.Context, _ doneOutput) error {
 	b := fn.holds
 	fn.message = connector.Message{}
 	if b.Patience == 0 {

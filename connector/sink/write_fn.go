@@ -15,6 +15,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/dofn"
 	"github.com/beampubsub/beampubsub/internal/beam/emitter"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/accumulator"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
@@ -49,6 +50,7 @@ type writeFn struct {
 
 	encode func(context.Context, beam.T) (connector.Message, error)
 	stamps map[string]string
+	namer  *rows.Namer // Nil unless the sink is behind a grouping.
 	probe  emitter.Probe
 	latest *emitter.Place
 
@@ -129,7 +131,7 @@ func (fn *writeFn) begin(ctx context.Context, published publishedOutput, failed 
 	if err != nil {
 		return err
 	}
-	fn.published, fn.failed = published, failed
+	fn.published, fn.failed, fn.namer = published, failed, rows.NamerOf(ctx)
 	published(&fn.probe)
 	fn.emitsPublished = fn.WantPublished && fn.probe.IsRead
 	failed(&fn.probe)
@@ -145,7 +147,7 @@ func (fn *writeFn) begin(ctx context.Context, published publishedOutput, failed 
 func (fn *writeFn) append(ctx context.Context, element beam.T, output publishedOutput) error {
 	c := &fn.Config
 	emits := fn.emitsPublished || fn.emitsFailed
-	if emits || c.TimestampAttribute != "" {
+	if emits || c.TimestampAttribute != "" || fn.namer != nil {
 		output(&fn.probe)
 	}
 	var at *emitter.Place
@@ -158,6 +160,9 @@ func (fn *writeFn) append(ctx context.Context, element beam.T, output publishedO
 	}
 	if err != nil {
 		return fn.write.messages.Reject(unencodable(element, m, err), at)
+	}
+	if fn.namer != nil {
+		fn.namer.Stamp(fn.probe.Current.Windows[0], fn.probe.Current.Pane, &m)
 	}
 	if c.TimestampAttribute != "" {
 		fn.stamps[c.TimestampAttribute] = strconv.FormatInt(fn.probe.Current.Time.Milliseconds(), 10)

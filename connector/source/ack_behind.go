@@ -7,7 +7,6 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
@@ -16,9 +15,6 @@ import (
 
 func init() {
 	beam.RegisterType(reflect.TypeFor[probe]())
-	register.Function2x0(keepWatermark)
-	register.Function3x0(keepWatermarkOfPairs)
-	register.Emitter1[probe]()
 	register.Function1x2(keyProbe)
 	register.Iter1[probe]()
 	beam.RegisterType(reflect.TypeFor[probeArrivedFn]())
@@ -37,13 +33,7 @@ type probe struct {
 func (fn *readFn) AckBehind(s beam.Scope, probes beam.PCollection, written []beam.PCollection) {
 	all := []beam.PCollection{probes}
 	for _, col := range written {
-		var empty beam.PCollection
-		if typex.IsKV(col.Type()) {
-			empty = beam.ParDo(s, keepWatermarkOfPairs, col)
-		} else {
-			empty = beam.ParDo(s, keepWatermark, col)
-		}
-		all = append(all, beam.WindowInto(s, window.NewGlobalWindows(), empty))
+		all = append(all, beam.WindowInto(s, window.NewGlobalWindows(), col))
 	}
 	// A probe's own window is the instant at which it is due, so the runner
 	// releases it when the slowest of the flattened watermarks has passed that.
@@ -51,9 +41,7 @@ func (fn *readFn) AckBehind(s beam.Scope, probes beam.PCollection, written []bea
 	beam.ParDo0(s, &probeArrivedFn{ReadKey: fn.Key}, beam.GroupByKey(s, beam.ParDo(s, keyProbe, due)))
 }
 
-func keepWatermark(beam.T, func(probe))                {}
-func keepWatermarkOfPairs(beam.X, beam.Y, func(probe)) {}
-func keyProbe(r probe) (string, probe)                 { return "", r }
+func keyProbe(r probe) (string, probe) { return "", r }
 
 // probeArrivedFn runs in the read's own process, so a probe needs to say nothing but its time.
 type probeArrivedFn struct{ ReadKey string }

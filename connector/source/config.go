@@ -18,6 +18,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/dedupe"
 	"github.com/beampubsub/beampubsub/internal/message/watermark"
 	"github.com/beampubsub/beampubsub/internal/read"
+	"github.com/beampubsub/beampubsub/internal/read/clock"
 	"github.com/beampubsub/beampubsub/internal/statedir"
 )
 
@@ -69,6 +70,8 @@ func newConfig(name string, options []Option) (config, error) {
 	cfg.DuplicateHorizon = cmp.Or(cfg.DuplicateHorizon, dedupe.DefaultHorizon)
 	cfg.MaxMessages = cmp.Or(cfg.MaxMessages, subscriber.DefaultMaxMessages)
 	cfg.MaxBytes = cmp.Or(cfg.MaxBytes, subscriber.DefaultMaxBytes)
+	cfg.HeldMessages = cmp.Or(cfg.HeldMessages, clock.DefaultHeldMessages)
+	cfg.HeldBytes = cmp.Or(cfg.HeldBytes, clock.DefaultHeldBytes)
 	cfg.MaxLease = cmp.Or(cfg.MaxLease, subscriber.DefaultMaxLease)
 
 	all := append([]string{name}, cfg.also...)
@@ -86,6 +89,17 @@ func newConfig(name string, options []Option) (config, error) {
 		return cfg, errors.New("CreateIfMissing: it describes one subscription, so read just that, by its name")
 	}
 	return cfg, nil
+}
+
+// identity is part of what a progress record is made for, so its wording must not change.
+func (cfg *config) identity() string {
+	var from []string
+	for _, in := range cfg.Inputs {
+		if from = append(from, in.Subscription); in.Temporary {
+			from[len(from)-1] = in.Create.Topic
+		}
+	}
+	return fmt.Sprintf("%q %q %t %t", slices.Sorted(slices.Values(from)), cfg.TimestampAttribute, cfg.TimestampFunc != nil, cfg.KeepLateTimestamps)
 }
 
 // timestampFunc returns nil without a TimestampFunc.

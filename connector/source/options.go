@@ -60,9 +60,9 @@ func WatermarkDelay(d time.Duration) Option {
 	return Option{"WatermarkDelay", func(cfg *config) error { return setPositive(&cfg.WatermarkDelay, d) }}
 }
 
-// KeepLateTimestamps emits a message at its own event time even after its window
-// has closed, so that Beam drops it, and it is acked. That is logged and counted.
-// By default such a message is moved to the watermark.
+// KeepLateTimestamps leaves a late message to Beam's rule: it is dropped from each
+// window whose allowed lateness is over, and acked. That is logged and counted.
+// By default it counts in its own window, however late it is.
 func KeepLateTimestamps() Option {
 	return Option{"KeepLateTimestamps", func(cfg *config) error { cfg.KeepLateTimestamps = true; return nil }}
 }
@@ -83,13 +83,24 @@ func DuplicateHorizon(d time.Duration) Option {
 // FlowControl bounds the messages and bytes that a reader has in memory for each
 // subscription. The defaults are 20,000 and 64 MiB; zero keeps a default.
 func FlowControl(messages, bytes int) Option {
-	return Option{"FlowControl", func(cfg *config) error {
-		if messages < 0 || bytes < 0 {
-			return fmt.Errorf("%d messages and %d bytes: neither may be negative", messages, bytes)
-		}
-		cfg.MaxMessages, cfg.MaxBytes = messages, bytes
-		return nil
-	}}
+	return Option{"FlowControl", func(cfg *config) error { return setLoad(&cfg.MaxMessages, &cfg.MaxBytes, messages, bytes) }}
+}
+
+// WindowMemory bounds, on Prism, the messages whose acks wait for windows or
+// timers, and the bytes that the runner was given for them. The defaults are
+// 2,000,000 and 128 MiB; zero keeps a default. The process takes some ten times as many bytes.
+//
+// From a quarter of that, reading pauses whenever windows can be written. At the
+// limit they are written early, as parts, which is logged and counted.
+func WindowMemory(messages, bytes int) Option {
+	return Option{"WindowMemory", func(cfg *config) error { return setLoad(&cfg.HeldMessages, &cfg.HeldBytes, messages, bytes) }}
+}
+
+func setLoad(messagesField, bytesField *int, messages, bytes int) error {
+	if *messagesField, *bytesField = messages, bytes; messages < 0 || bytes < 0 {
+		return fmt.Errorf("%d messages and %d bytes: neither may be negative", messages, bytes)
+	}
+	return nil
 }
 
 // Streams fixes the number of streams that a reader keeps to each subscription,
@@ -126,6 +137,7 @@ const minParkAfter = 2 * read.EmptyTurn
 // DeadLetterTopic gives a place to a message on which a step that is fused with
 // the read fails twice, the second time alone. It is published there as the
 // record that sink.WriteDeadLetters writes, and acked, and the job runs on.
+// Where a grouping follows, so is a message whose timestamp is there but unusable.
 // topic is a full name.
 //
 // Each failure restarts the job, so this is a safety net. A call that often fails

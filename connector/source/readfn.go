@@ -11,10 +11,12 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/beam/emitter"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/wait"
 	"github.com/beampubsub/beampubsub/internal/read"
@@ -22,9 +24,12 @@ import (
 
 func init() {
 	beam.RegisterType(reflect.TypeFor[readFn]())
-	register.Emitter2[beam.EventTime, connector.Message]()
+	emitter.RegisterPaned[messageOutput]()
 	register.Emitter2[beam.EventTime, probe]()
 }
+
+// messageOutput gives each message the pane that [emitter.PaneOf] has.
+type messageOutput func(beam.EventTime, connector.Message)
 
 // readFn is the splittable DoFn. Each element is a reader, and each call of
 // ProcessElement one turn of it. It keeps no state, since Beam makes and drops
@@ -49,7 +54,7 @@ func (fn *readFn) Describe() ackplan.Read {
 	cfg := &fn.Config
 	return ackplan.Read{
 		Key: fn.Key, Name: cfg.Inputs[0].Subscription,
-		MaxLease: cfg.MaxLease, WatermarkDelay: cfg.WatermarkDelay,
+		MaxLease: cfg.MaxLease, WatermarkDelay: cfg.WatermarkDelay, Identity: cfg.identity(),
 		EndsByItself: cfg.StopAfter > 0 || cfg.StopWhenIdle > 0,
 		OfTopic:      slices.ContainsFunc(cfg.Inputs, func(in input) bool { return in.Temporary }),
 	}
@@ -99,7 +104,7 @@ func (e *estimator) CurrentWatermark() time.Time { return time.UnixMilli(e.milli
 
 // ProcessElement declares a BundleFinalization only so that runners finalize its bundles.
 func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.BundleFinalization, rt *sdf.LockRTracker, readerKey []byte,
-	emit func(beam.EventTime, connector.Message), emitProbe func(beam.EventTime, probe),
+	emit messageOutput, emitProbe func(beam.EventTime, probe),
 ) (sdf.ProcessContinuation, error) {
 	at, next := rt.GetRestriction().(position), newPosition()
 	truncated := at < finished
@@ -118,11 +123,16 @@ func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.
 		return sdf.StopProcessing(), worker.Fail(err)
 	}
 	bundle := worker.BundleOf(ctx)
+	pane := emitter.PaneOf(bundle)
 	turns := ackplan.TurnsOf(bundle, fn.Key)
 	turns.Begin()
 	watermark, more, err := reader.Turn(ctx, read.Request{
 		At: untruncated(at), Next: untruncated(next), Truncated: truncated, Watermark: mtime.Time(output.millis.Load()),
-		Emit: emit, Probe: func(due beam.EventTime) { emitProbe(due, probe{}) },
+		Emit: func(at beam.EventTime, stamp typex.PaneInfo, m connector.Message) {
+			*pane = stamp
+			emit(at, m)
+		},
+		Probe: func(due beam.EventTime) { emitProbe(due, probe{}) },
 	})
 	if err != nil {
 		return sdf.StopProcessing(), err

@@ -8,10 +8,14 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/jobservice"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/lifecycle"
+	"github.com/beampubsub/beampubsub/internal/read/progress"
 	"github.com/beampubsub/beampubsub/internal/statedir"
+	"github.com/beampubsub/beampubsub/residue"
+	"github.com/beampubsub/beampubsub/shutdown"
 )
 
 const (
@@ -28,10 +32,16 @@ func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, state *st
 		return err
 	}
 	lasting, restarted := new(worker.Lasting), false
+	table := &rows.Table{Steps: plan.Rows, Record: progress.New(plan.Progress), ID: progress.NewID()}
+	if state.Path != "" {
+		table.Record.Open(state.Path)
+	}
+	var job *worker.Job
 	err = lifecycle.Loop(ctx, cfg.restarts, func() lifecycle.Outcome {
-		job := worker.NewJob(cfg.shutdownTimeout)
+		job = worker.NewJob(cfg.shutdownTimeout)
 		job.Inherit(lasting)
-		running, err := server.Submit(job.Attach(context.WithoutCancel(ctx)), plan.Pipeline, jobservice.Options{})
+		table.Record.BeginRun()
+		running, err := server.Submit(table.Attach(job.Attach(context.WithoutCancel(ctx))), plan.Pipeline, jobservice.Options{})
 		if err == nil {
 			result.Add(server, running.ID())
 			err = follow(ctx, running, plan, job)
@@ -46,7 +56,21 @@ func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, state *st
 		}
 		return lifecycle.Outcome{Err: err, Failed: failed, Progressed: job.Progressed()}
 	})
-	return jobservice.Summarize(err, lasting.Close(cfg.shutdownTimeout))
+	abandoned := lasting.Close(cfg.shutdownTimeout)
+	if state.Path != "" && job != nil {
+		abandoned = errors.Join(abandoned, closeRecord(table.Record, state.Path, job, err == nil && abandoned == nil))
+	}
+	return jobservice.Summarize(err, abandoned)
+}
+
+// closeRecord has what is left of the stop's budget.
+func closeRecord(record *progress.Record, folder string, job *worker.Job, clean bool) error {
+	closer := residue.ProgressRecord.Watch(folder, &shutdown.Closer{
+		Name:     "the progress record in " + folder,
+		Graceful: func(context.Context) error { return record.Close(clean) },
+	})
+	_, deadline := job.StartBudget()
+	return worker.Overruns(closer.CloseWithin(max(time.Until(deadline), cancelGrace)))
 }
 
 // follow stays with one attempt until it has ended, and closes what it opened.
@@ -77,7 +101,7 @@ func follow(ctx context.Context, running *jobservice.Submission, plan *ackplan.P
 		}
 		return errors.Join(fmt.Errorf("%w, so some of its output may be missing: run it again, which repeats what it did write", ErrInterrupted), cutShort(running, job, deadline))
 	}
-	if plan.NeedsHalt && settles(running, job, giveUp) && job.Halt() {
+	if (plan.NeedsHalt || handsBack(running, job, giveUp)) && settles(running, job, giveUp) && job.Halt() {
 		endsBy(running, soon(giveUp))
 		return cutShort(running, job, deadline)
 	}
@@ -99,6 +123,17 @@ func endsBy(running *jobservice.Submission, deadline time.Time) bool {
 	case <-time.After(time.Until(deadline)):
 		return false
 	}
+}
+
+// handsBack reports whether a reader has chosen to leave its windows open, before the job has ended.
+func handsBack(running *jobservice.Submission, job *worker.Job, deadline time.Time) bool {
+	select {
+	case <-job.HandingBack():
+		return true
+	case <-running.Done():
+	case <-time.After(time.Until(deadline)):
+	}
+	return false
 }
 
 // settles reports whether a job that is still running has, by the deadline,

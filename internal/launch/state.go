@@ -16,7 +16,7 @@ func withState(ctx context.Context, plan *ackplan.Plan, dir string, run func(*st
 	for _, source := range plan.Sources {
 		subscriptions = append(subscriptions, source.Subscriptions()...)
 	}
-	state, err := statedir.Open(ctx, dir, subscriptions, plan.NeedsRecord)
+	state, err := statedir.Open(ctx, dir, subscriptions, len(plan.Progress.Joins) > 0)
 	switch stopped := errors.Is(err, statedir.ErrStandbyStopped); {
 	case stopped && plan.AssertsAtEnd:
 		return fmt.Errorf("%w, so its assertions were not checked", ErrInterrupted)

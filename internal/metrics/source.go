@@ -15,6 +15,8 @@ type Source struct {
 	DroppedLate        prometheus.Counter
 	Duplicates         prometheus.Counter
 	Rejoined           prometheus.Counter
+	Recognised         prometheus.Counter
+	ClosedEarly        prometheus.Counter
 	Filtered           prometheus.Counter
 	TimestampFallbacks prometheus.Counter
 	Undecodable        prometheus.Counter
@@ -55,6 +57,8 @@ var sources = newTable("source", "subscription", func(s series) *Source {
 		DroppedLate:        s.counter("messages_dropped_late_total", "Messages left in a window that had closed, so that Beam drops them."),
 		Duplicates:         s.counter("messages_duplicate_total", "Messages removed as duplicates by their ID attribute."),
 		Rejoined:           s.counter("messages_rejoined_total", "Redeliveries that were not read, because the first copy was still held."),
+		Recognised:         s.counter("messages_recognised_total", "Redeliveries that were kept out of windows, because the progress record has them as counted."),
+		ClosedEarly:        s.counter("windows_closed_early_total", "Times that open windows were written as parts, before the watermark had reached them."),
 		Filtered:           s.counter("messages_filtered_total", "Messages that the filter of a relay or a redrive left out."),
 		TimestampFallbacks: s.counter("timestamp_fallbacks_total", "Messages given their publish time because their timestamp attribute was unusable."),
 		Undecodable:        s.counter("messages_undecodable_total", "Messages whose payload could not be decoded."),

@@ -8,8 +8,10 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
+	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
+	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
@@ -33,7 +35,7 @@ func (t *turn) read(callsOpen bool) error {
 			}
 		}
 	}
-	if t.stopped.Load() || t.quarantine.Full(0) || t.behind() {
+	if t.stopped.Load() || t.quarantine.Full(0) || t.clock.Relieve(t.clocks, t.bundle.Job().Busy()) || t.behind() {
 		return t.pause()
 	}
 	// Results come out, and suspects are tried, only between turns.
@@ -41,7 +43,7 @@ func (t *turn) read(callsOpen bool) error {
 		t.timer.Reset(busyTurn)
 	}
 	for ending := false; !t.over.Load() && !t.draining(); {
-		before := t.taken.Messages
+		before := t.batches
 		for i := 0; i < len(t.feeds) && !t.over.Load(); i++ {
 			t.first = (t.first + 1) % len(t.feeds)
 			f := t.feeds[t.first]
@@ -54,11 +56,11 @@ func (t *turn) read(callsOpen bool) error {
 			if err := t.take(f); err != nil {
 				return err
 			}
-			if t.hasItsShare() || t.StopAfter > 0 && t.emitted >= t.StopAfter || t.quarantine.Full(t.taken.Messages) {
+			if t.hasItsShare() || t.hasEnough() || t.quarantine.Full(t.taken.Messages) {
 				return nil
 			}
 		}
-		if t.taken.Messages > before || t.over.Load() {
+		if t.batches > before || t.over.Load() {
 			continue
 		}
 		if t.exhausted() {
@@ -116,9 +118,16 @@ func (t *turn) take(f *feed) error {
 	switch {
 	case err != nil:
 		return err
-	case t.clock.ByEventTime() && f.Ordered():
+	case t.Plan.Recorded() && f.Ordered():
 		return errs.Permanent(fmt.Errorf("subscription %s is ordered, and withholds a key's messages until the last are acked, so acks cannot wait for a window: read through a subscription without ordering", f.Name()))
 	case len(batch.Messages) == 0:
+		return nil
+	}
+	// A reader that may take no more must still find the messages that it waits for.
+	if t.batches++; t.clock.Waiting() && (t.clock.Full() || t.metStopAfter()) {
+		batch = f.ledger.PutOff(batch, func(m *connector.Message) bool { return t.clock.Knows(f.clock, m) })
+	}
+	if len(batch.Messages) == 0 {
 		return nil
 	}
 	return t.emitBatch(f, batch)
@@ -130,7 +139,6 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		t.timer.Reset(busyTurn)
 	}
 	t.bundle.Subscription = f.Name()
-	f.warnOfAttempts(&batch.Messages[0])
 	var emitted, late, duplicates int64
 	t.tickets.BeginBatch(f.ledger)
 	defer func() { // Even if a step panics through emit.
@@ -145,26 +153,37 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		f.metrics.Duplicates.Add(float64(duplicates))
 	}()
 	now := time.Now()
-	for i := 0; i < len(batch.Messages) && (i == 0 || !t.over.Load() && (t.StopAfter == 0 || t.emitted < t.StopAfter)); i++ {
+	for i := 0; i < len(batch.Messages) && (i == 0 || !t.over.Load() && !t.hasEnough()); i++ {
 		m := &batch.Messages[i]
 		isNew := t.tickets.Next(m, now)
-		if err := f.stamper.Stamp(m); err != nil {
+		if unusable, err := f.stamper.Stamp(m); err != nil {
 			return err
+		} else if unusable != nil {
+			failure := connector.Failure{Message: *m, Reason: connector.Undecodable, Detail: unusable.Error()}
+			if err := t.letters.Add(t.ctx, failure, metrics.ForSink(t.DeadLetterTopic)); err != nil {
+				return err
+			}
+			t.clock.Omit(f.clock, m)
+			continue
 		}
-		if !isNew {
+		place := t.clock.Place(f.clock, m, now, !isNew)
+		if place.Duplicate {
 			duplicates++
 			continue
 		}
-		place := t.clock.Place(f.clock, m, now)
 		if place.Late {
 			late++
 		}
-		if !t.Plan.Timeless {
+		if place.Waits {
 			t.tickets.DueAt(place.Due)
 		}
-		emitted, t.emitted = emitted+1, t.emitted+1
-		t.tickets.Announce(m, place.At)
-		t.Emit(place.At, *m)
+		// The record does not show whether a write that outlasted its bundle was finished.
+		if t.emitted++; place.Repeat && !t.Plan.Outlasts {
+			continue
+		}
+		emitted++
+		t.tickets.Announce(m, place.Until)
+		t.Emit(place.At, place.Pane, *m)
 		t.tickets.Emitting.ID, t.passed = "", t.passed+1
 	}
 	return nil

@@ -6,10 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
-	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/message/dedupe"
 	"github.com/beampubsub/beampubsub/internal/message/eventtime"
 	"github.com/beampubsub/beampubsub/internal/metrics"
@@ -27,8 +26,8 @@ type feed struct {
 	clock   *clock.Feed
 	metrics *metrics.Source
 	stamper eventtime.Stamper
-	// warnsOfAttempts is set until it has warned that a stop will use up delivery attempts.
-	warnsOfAttempts bool
+	// confirm tells the record which of its acks have been answered.
+	confirm func()
 	// keep reports whether it has left the subscriber to the job's next attempt, so
 	// that the restart uses up no delivery attempt. kept says so afterwards.
 	keep func() bool
@@ -39,7 +38,7 @@ var errKept = errors.New("the job has failed, and its subscriber is kept for the
 
 func (r *Reader) openFeed(b *worker.Bundle, tracer *tracing.Tracer, in Input) (f *feed, err error) {
 	var longestExtension time.Duration
-	if !in.Temporary {
+	if !in.Temporary || r.Plan.Recorded() { // Otherwise no later run reads it.
 		longestExtension = r.clock.LongestExtension(r.RemoveRedeliveries)
 	}
 	job, name := b.Job(), r.feedName(in.Subscription)
@@ -56,10 +55,13 @@ func (r *Reader) openFeed(b *worker.Bundle, tracer *tracing.Tracer, in Input) (f
 	}
 	f = &feed{
 		Subscriber: sub, clock: r.clock.NewFeed(sub, longestExtension > 0), metrics: metrics.ForSource(in.Subscription),
-		ledger:          &acks.Ledger{From: sub, Rewinds: job.RestartsHere() && quarantine.PolicyMet(b), OnProgress: job.Progress, OnFail: r.wakeUp},
-		stamper:         eventtime.Stamper{Subscription: in.Subscription, Attribute: r.TimestampAttribute, Func: r.TimestampFunc, Strict: r.StrictTimestamps},
-		warnsOfAttempts: r.Plan.HandsBack,
+		ledger: &acks.Ledger{From: sub, Rewinds: job.RestartsHere() && quarantine.PolicyMet(b), OnProgress: job.Progress, OnFail: r.wakeUp},
+		stamper: eventtime.Stamper{
+			Subscription: in.Subscription, Attribute: r.TimestampAttribute, Func: r.TimestampFunc,
+			Strict: r.StrictTimestamps, Grouped: r.Plan.Timing.Has(ackplan.GroupHop), SetsAside: r.DeadLetterTopic != "",
+		},
 	}
+	f.confirm = func() { r.clock.Confirm(f.clock) }
 	if f.ledger.Rewinds {
 		sub.Retain()
 	}
@@ -77,15 +79,6 @@ func (r *Reader) openFeed(b *worker.Bundle, tracer *tracing.Tracer, in Input) (f
 	return f, nil
 }
 
-func (f *feed) warnOfAttempts(m *connector.Message) {
-	if m.DeliveryAttempt == 0 || !f.warnsOfAttempts {
-		return
-	}
-	f.warnsOfAttempts = false
-	logs.Warn("the subscription has a dead-letter policy, and each stop hands open windows back, which uses up one delivery attempt of their messages: keep the policy's maximum well above the stops that one window can see, or use pipelines.AtStop(pipelines.FireWindows)",
-		"subscription", f.Name())
-}
-
 // Release implements [worker.Client].
 func (f *feed) Release() {
 	if !f.kept.Load() {
@@ -97,6 +90,7 @@ func (f *feed) Release() {
 func (f *feed) Close(ctx context.Context) error {
 	defer f.clock.Close() // Last, since a log can block.
 	defer f.ledger.Close()
+	defer f.confirm()
 	if f.keep() {
 		return nil
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
@@ -39,6 +40,7 @@ type Options struct {
 	RemoveRedeliveries bool
 
 	MaxMessages, MaxBytes, Streams int
+	HeldMessages, HeldBytes        int
 	MaxLease, ParkAfter            time.Duration
 
 	DeadLetterTopic string
@@ -55,6 +57,10 @@ type Config struct {
 	TimestampFunc func(connector.Message) (time.Time, error)
 	// Plan has no Rule if nothing has planned the read.
 	Plan ackplan.ReadPlan
+}
+
+func (c *Config) deadLetters() publisher.Config {
+	return publisher.Config{Connection: c.Connection, Topic: c.DeadLetterTopic}
 }
 
 // Input is one subscription of a read.
@@ -105,7 +111,7 @@ func Open(ctx context.Context, config Config, element string) (*Reader, error) {
 		return nil, errUnplanned
 	}
 	name := config.Key + "/" + element
-	r := worker.SharedBy(b, name, func() *Reader { return newReader(b, config, name) })
+	r := worker.SharedBy(b, name, func() *Reader { return newReader(b, config, name, rows.TableOf(ctx)) })
 	var feeds []*feed
 	for _, in := range config.Inputs {
 		f, err := worker.Open(ctx, r.feedName(in.Subscription), residue.Subscriber, in.Subscription, func() (*feed, error) {
@@ -122,11 +128,24 @@ func Open(ctx context.Context, config Config, element string) (*Reader, error) {
 	return r, nil
 }
 
-func newReader(b *worker.Bundle, c Config, name string) *Reader {
+func newReader(b *worker.Bundle, c Config, name string, table *rows.Table) *Reader {
+	settings := clock.Settings{
+		Key: c.Key, Plan: c.Plan, MaxLease: c.MaxLease, WatermarkDelay: c.WatermarkDelay,
+		KeepLateTimestamps: c.KeepLateTimestamps, HeldMessages: c.HeldMessages, HeldBytes: c.HeldBytes,
+	}
+	if c.Plan.Recorded() {
+		settings.Record = table.Record.Read(c.Plan.Number)
+	}
 	r := &Reader{
-		Config: c, name: name, wake: make(chan struct{}, 1),
-		clock:      clock.New(b, clock.Settings{Key: c.Key, Plan: c.Plan, MaxLease: c.MaxLease, WatermarkDelay: c.WatermarkDelay, KeepLateTimestamps: c.KeepLateTimestamps}),
-		quarantine: quarantine.New(b, c.Key, name, publisher.Config{Connection: c.Connection, Topic: c.DeadLetterTopic}),
+		Config: c, name: name, wake: make(chan struct{}, 1), clock: clock.New(b, settings),
+		quarantine: quarantine.New(b, c.Key, name, c.deadLetters()),
+	}
+	r.quarantine.OnRid = func(m *connector.Message) {
+		for _, f := range r.feeds {
+			if f.Name() == m.Subscription {
+				r.clock.Omit(f.clock, m)
+			}
+		}
 	}
 	if b.Job().RestartsHere() {
 		wake := worker.Lasted[wakeChannel](b, name)
@@ -162,7 +181,7 @@ func (r *Reader) state() worker.ReadState {
 	switch {
 	case !r.emittedAll.Load():
 		return worker.Reading
-	case r.clock.Passed().Messages > 0:
+	case r.clock.Passed().Messages > 0 || r.clock.Marking():
 		return worker.AwaitingAcks
 	default:
 		return worker.Settled
@@ -176,10 +195,15 @@ func (r *Reader) stop() {
 	}
 }
 
+func (r *Reader) metStopAfter() bool { return r.StopAfter > 0 && r.emitted >= r.StopAfter }
+
+// hasEnough is false while the windows that its end would close lack messages of an earlier run.
+func (r *Reader) hasEnough() bool { return r.metStopAfter() && !r.clock.MustWait() }
+
 // exhausted reports whether the read has met its StopAfter or StopWhenIdle.
 func (r *Reader) exhausted() bool {
-	if r.StopAfter > 0 && r.emitted >= r.StopAfter {
-		return true
+	if r.hasEnough() || r.clock.Waiting() {
+		return r.hasEnough()
 	}
 	for _, f := range r.feeds {
 		if quiet, _ := f.Quiet(); r.StopWhenIdle == 0 || quiet < r.StopWhenIdle {

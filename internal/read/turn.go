@@ -11,9 +11,11 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/deadletters"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 	"github.com/beampubsub/beampubsub/internal/read/clock"
 )
@@ -38,7 +40,7 @@ type Request struct {
 	// Truncated says that the runner is draining the read by its restriction.
 	Truncated bool
 	Watermark mtime.Time
-	Emit      func(beam.EventTime, connector.Message)
+	Emit      func(beam.EventTime, typex.PaneInfo, connector.Message)
 	// Probe sends an element down the pipeline with a due time.
 	Probe func(beam.EventTime)
 }
@@ -51,6 +53,9 @@ type turn struct {
 	ctx     context.Context
 	bundle  *worker.Bundle
 	tickets *acks.Turn
+	clocks  []*clock.Feed
+	// letters are those of the messages whose timestamps are unusable.
+	letters deadletters.Group
 
 	timer *time.Timer
 	// over is set by the timer, and looked at between messages, so that a slow
@@ -58,6 +63,8 @@ type turn struct {
 	over atomic.Bool
 
 	taken acks.Load
+	// batches counts what it has got from subscribers.
+	batches int
 	// passed counts the messages that every step has taken, and finished those that it is done with.
 	passed, finished int
 	// callsLeft says that some call is unfinished, and not given up by a stop.
@@ -70,7 +77,7 @@ func (r *Reader) Turn(ctx context.Context, request Request) (watermark mtime.Tim
 	defer r.turns.Unlock()
 	r.moveTo(request.At, request.Next)
 	t := &turn{Reader: r, Request: request, ctx: ctx, bundle: worker.BundleOf(ctx)}
-	t.tickets = acks.BeginTurn(t.bundle, r.name, r.Plan.Rule)
+	t.tickets = acks.BeginTurn(t.bundle, r.name)
 	t.bundle.MarkAsSource()
 	t.bundle.OnEnd(func(succeeded bool) { r.quarantine.EndTurn(succeeded, t.finished, t.callsLeft) })
 	r.quarantine.BeginTurn()
@@ -118,16 +125,20 @@ func (t *turn) run() (more bool, err error) {
 		t.wakeUp()
 	})
 	defer t.timer.Stop()
-	var clocks []*clock.Feed
+	t.letters = deadletters.Group{Key: t.Key, Settings: t.deadLetters()}
+	defer t.letters.End()
 	for _, f := range t.feeds {
-		clocks = append(clocks, f.clock)
+		t.clocks = append(t.clocks, f.clock)
 	}
-	if lingers := t.clock.BeginTurn(t.Watermark, clocks); lingers {
+	if lingers := t.clock.BeginTurn(t.Watermark, t.clocks); lingers {
 		t.stop()
 		return !t.draining(), t.pause()
 	}
 	callsBefore, _ := t.openCalls()
 	if err := t.read(callsBefore > 0); err != nil {
+		return false, err
+	}
+	if _, err := t.letters.Wait(t.ctx); err != nil {
 		return false, err
 	}
 	end, err := t.emitFinishedCalls()
@@ -138,12 +149,15 @@ func (t *turn) run() (more bool, err error) {
 	// A stop leaves calls to be handed back, and their windows open.
 	t.finished, t.callsLeft = t.taken.Messages+callsBefore-calls, calls > 0 && end != acks.Stopping
 
-	if err := t.clock.Estimate(t.tickets, clocks, t.taken.Messages > 0); err != nil {
+	if err := t.clock.Estimate(t.tickets, t.clocks, t.taken.Messages > 0); err != nil {
 		return false, err
+	}
+	for i := 0; i < len(t.feeds) && !t.clock.Waiting(); i++ {
+		t.feeds[i].ledger.RefusePutOff()
 	}
 	more = t.goesOn()
 	t.tickets.End(t.MaxLease, t.stopped.Load())
-	for _, due := range t.clock.EndTurn(oldestCall, t.stopped.Load(), more) {
+	for _, due := range t.clock.EndTurn(t.clocks, oldestCall, t.stopped.Load(), more) {
 		t.Probe(due)
 	}
 	if !more && t.Plan.Lingers && !t.draining() {
@@ -185,9 +199,10 @@ func (t *turn) goesOn() bool {
 	switch {
 	case t.callsLeft || !t.stopped.Load():
 		return true
-	case draining && t.Plan.HandsBack:
+	case draining && t.clock.HandsBack(t.clocks):
 		// A read that ends closes every window. To hand them back instead, keep
 		// reading nothing until the job is halted.
+		t.bundle.Job().HandBack()
 		return true
 	default:
 		// A runner that commits by checkpoint does so only while turns go on, or by a drain.

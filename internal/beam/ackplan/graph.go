@@ -20,7 +20,7 @@ type Source interface {
 	// WithPlan returns a copy of the DoFn that follows plan.
 	WithPlan(plan ReadPlan) Source
 	// AckBehind adds the steps that tell the read when the watermark of every
-	// collection in written has passed one of its probes.
+	// collection in written, which has their type, has passed one of its probes.
 	AckBehind(s beam.Scope, probes beam.PCollection, written []beam.PCollection)
 	Subscriptions() []statedir.Subscription
 	// Resuming returns a copy of the DoFn for [Plan.Resume].
@@ -33,6 +33,8 @@ type Source interface {
 type Read struct {
 	Key, Name                string
 	MaxLease, WatermarkDelay time.Duration
+	// Identity has all of its options that decide which messages come, and at which times.
+	Identity string
 	// EndsByItself is set by StopAfter and StopWhenIdle.
 	EndsByItself bool
 	// OfTopic says that a subscription of the read may be deleted when the job stops.
@@ -142,6 +144,14 @@ func outputs(step *graph.MultiEdge) (collections []*graph.Node) {
 		collections = append(collections, out.To)
 	}
 	return collections
+}
+
+// next returns the steps that take step's outputs.
+func (g *Graph) next(step *graph.MultiEdge) (steps []*graph.MultiEdge) {
+	for _, out := range step.Output {
+		steps = append(steps, g.consumers[out.To]...)
+	}
+	return steps
 }
 
 // from returns step and all that follows it.

@@ -18,7 +18,6 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
-	"github.com/beampubsub/beampubsub/internal/beam/runner"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
@@ -81,8 +80,7 @@ func (t *Turns) state() (running, ended bool) {
 
 // fusedSideInputs returns the side inputs of the steps in r's own bundle.
 func (g *Graph) fusedSideInputs(r *read) (sides []*graph.Node) {
-	fused := g.until(func(step *graph.MultiEdge) bool { return breaksFusion(step, runner.Prism) }, r.messages)
-	for _, step := range g.all(fused, hasSideInput) {
+	for _, step := range g.all(g.fused(r), hasSideInput) {
 		for _, side := range step.Input[1:] {
 			sides = append(sides, side.From)
 		}

@@ -13,13 +13,13 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
 
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/beam/runner"
 	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
+	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
 
 // Settings are the runner and the user's options.
@@ -48,10 +48,18 @@ type ReadPlan struct {
 	HandsBack bool
 	// KeepsOwnWindows says that a message that is moved is still counted in its own window.
 	KeepsOwnWindows bool
+	// Number is the read's place in the progress record, if it is [ReadPlan.Recorded].
+	Number int `json:",omitempty"`
+	// Outlasts says that a write in the read's own bundle can be unfinished when all rows are written.
+	Outlasts bool `json:",omitempty"`
 	// Lingers says that groups wait for checkpoints, so a read that is over must
 	// keep its watermark moving until the job is drained.
 	Lingers bool
 }
+
+// Recorded reports whether acks wait for the watermark to pass each message's own time.
+// Such a read stamps its messages, and notes them in the progress record.
+func (p *ReadPlan) Recorded() bool { return p.Rule == acks.WatermarkRule && !p.Timeless }
 
 // Plan is a pipeline that is ready to submit.
 type Plan struct {
@@ -61,6 +69,9 @@ type Plan struct {
 	Pipeline *beam.Pipeline
 	// Sources are its reads.
 	Sources []Source
+	// Progress describes the reads that are recorded, and Rows the steps that rows reach.
+	Progress progress.Plan
+	Rows     rows.Steps
 	// HoldsAcked says that the runner's checkpoints may hold results of acked messages.
 	HoldsAcked bool
 	// Bounded says that it has neither a read nor any other endless stream.
@@ -69,8 +80,6 @@ type Plan struct {
 	AssertsAtEnd bool
 	// NeedsHalt says that the job will not end by itself once its reads have stopped.
 	NeedsHalt bool
-	// NeedsRecord says that acks wait for windows or timers in memory, so the job keeps a progress record.
-	NeedsRecord bool
 }
 
 // read is a Source in its graph.
@@ -119,10 +128,9 @@ func Make(p *beam.Pipeline, settings Settings) (*Plan, error) {
 			logs.Debug(g.explain(r, settings), "subscription", r.Name, "rule", string(r.plan.Rule))
 			// A timer of processing time keeps a job alive too.
 			plan.NeedsHalt = plan.NeedsHalt || r.plan.HandsBack || r.plan.Timing.Has(StateHop)
-			plan.NeedsRecord = plan.NeedsRecord || r.plan.Rule == acks.WatermarkRule && !r.plan.Timeless
 		}
 	}
-	planner.wire(reads)
+	planner.wire(plan, reads)
 	return plan, givePlans(reads)
 }
 
@@ -153,58 +161,29 @@ func isForeignStream(step *graph.MultiEdge) bool { return !isRead(step) && isEnd
 // needsEventTime reports whether the watermark of r means anything to a step, or meets one that does.
 func (g *Graph) needsEventTime(r *read) bool {
 	return g.first(r.reached, func(step *graph.MultiEdge) bool {
-		return groups(step) || isStateful(step) ||
-			step.Op == graph.Flatten && g.first(g.before(step), isForeignStream) != nil ||
-			slices.ContainsFunc(step.Input[1:], func(side *graph.Inbound) bool {
-				return side.Kind != graph.Main && side.From.WindowingStrategy().Fn.Kind != window.GlobalWindows
-			})
+		return groups(step) || isStateful(step) || hasWindowedSideInput(step) ||
+			step.Op == graph.Flatten && g.first(g.before(step), isForeignStream) != nil
 	}) != nil
 }
 
-// timingOf collects the routes from col through the steps of reached. ofDoFn gives the hop of a ParDo.
-func (g *Graph) timingOf(col *graph.Node, reached stepSet, ofDoFn func(*graph.MultiEdge) (Hop, bool)) Timing {
-	known := map[*graph.Node]Timing{}
-	var from func(*graph.Node) Timing
-	from = func(col *graph.Node) (timing Timing) {
-		if timing, ok := known[col]; ok {
-			return timing
-		}
-		for _, step := range g.consumers[col] {
-			if !reached[step] {
-				continue
-			}
-			var rest Timing
-			for _, out := range outputs(step) {
-				rest = rest.with(from(out)...)
-			}
-			hop, matters := hopOf(step, ofDoFn)
-			if matters && len(rest) == 0 {
-				rest = Timing{nil}
-			}
-			for _, route := range rest {
-				if matters {
-					route = append(Route{hop}, route...)
+// timingOf collects the routes that begin with some steps, and go on through those of reached.
+func (g *Graph) timingOf(steps []*graph.MultiEdge, reached stepSet, hopOf func(*graph.MultiEdge) (Hop, bool)) Timing {
+	known := map[*graph.MultiEdge]Timing{}
+	var from func([]*graph.MultiEdge) Timing
+	from = func(steps []*graph.MultiEdge) (timing Timing) {
+		for _, step := range steps {
+			if _, ok := known[step]; !ok && reached[step] {
+				rest := from(g.next(step))
+				if hop, matters := hopOf(step); matters {
+					rest = rest.after(hop)
 				}
-				timing = timing.with(route)
+				known[step] = rest
 			}
+			timing = timing.with(known[step]...)
 		}
-		known[col] = timing
 		return timing
 	}
-	return from(col)
-}
-
-func hopOf(step *graph.MultiEdge, ofDoFn func(*graph.MultiEdge) (Hop, bool)) (hop Hop, matters bool) {
-	switch {
-	case isDeduplicator(step): // It passes each message on at once.
-		return Hop{}, false
-	case step.Op == graph.WindowInto:
-		return windowHop(step.WindowFn), true
-	case groups(step):
-		return Hop{Kind: GroupHop, Wait: mtime.Time(windowing(step).AllowedLateness)}, true
-	default:
-		return ofDoFn(step)
-	}
+	return from(steps)
 }
 
 // restamps reports whether the step sets timestamps that a later bundle will see.
@@ -258,7 +237,7 @@ func (g *Graph) ForeignStreams() (ids []string) {
 	}
 	for _, step := range g.steps {
 		if isForeignStream(step) && !reached[step] {
-			ids = append(ids, fmt.Sprint("e", step.ID()))
+			ids = append(ids, transformID(step))
 		}
 	}
 	return ids

@@ -18,7 +18,7 @@ type planner interface {
 	// check returns the first reason to refuse r.
 	check(r *read, all []*read) error
 	// wire adds the steps that the runner and the plans need.
-	wire(reads []*read)
+	wire(plan *Plan, reads []*read)
 }
 
 type (
@@ -39,7 +39,7 @@ func plannerFor(g *Graph, settings Settings) planner {
 }
 
 func (g inMemory) choose(r *read, all []*read) {
-	r.plan.Timing = g.timingOf(r.messages, r.reached, g.hopOf)
+	r.plan.Timing = g.timingOf(g.consumers[r.messages], r.reached, g.hopOf)
 	if len(g.laterWrites(r.messages, g.Runner)) == 0 {
 		return
 	}
@@ -50,23 +50,55 @@ func (g inMemory) choose(r *read, all []*read) {
 	r.plan.Timeless = !slices.ContainsFunc(joined, g.needsEventTime)
 	firesByDefault := slices.ContainsFunc(joined, func(other *read) bool { return other.OfTopic })
 	r.plan.HandsBack = !r.plan.Timeless && (g.HandBackWindows || !g.FireWindows && !firesByDefault)
+	r.plan.Outlasts = g.first(g.fused(r), outlastsBundle) != nil
+}
+
+// commonHop is for the steps that mean the same on every runner.
+func commonHop(step *graph.MultiEdge) (hop Hop, matters bool) {
+	switch {
+	case step.Op == graph.WindowInto:
+		return windowHop(step.WindowFn), true
+	case groups(step):
+		return Hop{Kind: GroupHop, Wait: mtime.Time(windowing(step).AllowedLateness)}, true
+	default:
+		return Hop{}, false
+	}
 }
 
 func (g inMemory) hopOf(step *graph.MultiEdge) (hop Hop, matters bool) {
-	keep := mtime.FromDuration(g.KeepFor)
-	switch {
+	switch keep := mtime.FromDuration(g.KeepFor); {
+	case groupsInWindows(step):
+		frame := g.frameOf(step)
+		return Hop{Kind: GroupHop, Wait: frame.Wait, Frame: frame}, true
+	case step.Op == graph.WindowInto || groups(step):
+		return commonHop(step)
 	case isBatcher(step):
 		return batchHop(step, keep), true
 	case isStateful(step):
 		return Hop{Kind: StateHop, Wait: keep, ByClock: hasClockTimers(step)}, true
+	case isPlain(step):
+		return Hop{Kind: PlainHop, Wait: g.keepIf(g.restamps(step))}, true
+	case g.restamps(step):
+		return Hop{Kind: RestampHop, Wait: keep}, true
 	default:
-		return Hop{Kind: RestampHop, Wait: keep}, g.restamps(step)
+		return Hop{Kind: ShuffleHop}, step.Op != graph.Combine && shuffles(step)
 	}
 }
 
+func (g inMemory) keepIf(keeps bool) mtime.Time {
+	if keeps {
+		return mtime.FromDuration(g.KeepFor)
+	}
+	return 0
+}
+
 func (g inCheckpoints) choose(r *read, _ []*read) {
-	r.plan.Timing = g.timingOf(r.messages, r.reached, func(step *graph.MultiEdge) (Hop, bool) {
-		return Hop{Kind: OpaqueHop}, g.restamps(step) || isStateful(step)
+	r.plan.Timing = g.timingOf(g.consumers[r.messages], r.reached, func(step *graph.MultiEdge) (Hop, bool) {
+		// A Deduplicator passes each message on at once.
+		if !isDeduplicator(step) && (g.restamps(step) || isStateful(step)) {
+			return Hop{Kind: OpaqueHop}, true
+		}
+		return commonHop(step)
 	})
 	r.plan.Lingers = g.RemovesRedeliveries()
 	if len(g.laterWrites(r.messages, g.Runner)) > 0 {
@@ -75,7 +107,7 @@ func (g inCheckpoints) choose(r *read, _ []*read) {
 }
 
 // wire adds no step of the acks', so that a job can resume from its checkpoints.
-func (g inCheckpoints) wire([]*read) { g.mendFlattens() }
+func (g inCheckpoints) wire(*Plan, []*read) { g.mendFlattens() }
 
 // joinedWith returns r and the reads that share a step with it, directly or
 // through others. Their watermarks meet, so they must be used in the same way.
@@ -98,8 +130,8 @@ func joinedWith(r *read, all []*read) []*read {
 // ran ahead of that read, a stop would find rows that are written and cannot be
 // acked, and the next run would write them again.
 func (g *Graph) waitsFor(r *read, joined []*read) (keys []string) {
-	makesRows := func(step *graph.MultiEdge) bool { return r.reached[step] && (groups(step) || isStateful(step)) }
-	writes := slices.DeleteFunc(g.awaited(r), func(write *graph.MultiEdge) bool { return g.first(g.before(write), makesRows) == nil })
+	makesItsRows := func(step *graph.MultiEdge) bool { return r.reached[step] && makesRows(step) }
+	writes := slices.DeleteFunc(g.awaited(r), func(write *graph.MultiEdge) bool { return g.first(g.before(write), makesItsRows) == nil })
 	for _, other := range joined {
 		misses := func(write *graph.MultiEdge) bool { return !other.reached[write] }
 		if other != r && len(writes) > 0 && !slices.ContainsFunc(writes, misses) {

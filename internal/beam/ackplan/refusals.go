@@ -7,7 +7,6 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
@@ -87,7 +86,7 @@ func (g inMemory) check(r *read, all []*read) error {
 		}
 	}
 	if r.OfTopic && r.plan.HandsBack {
-		return errors.New("a topic's subscription is deleted at a stop, with all that was handed back: read a named subscription, or leave out pipelines.AtStop(pipelines.HandBackWindows)")
+		return errors.New("a topic's subscription may be deleted at a stop, with all that was handed back: read a named subscription, or leave out pipelines.AtStop(pipelines.HandBackWindows)")
 	}
 	if wait, _ := r.plan.Timing.Wait(); wait+r.WatermarkDelay >= r.MaxLease {
 		return fmt.Errorf("windows, allowed lateness and %s can keep a message for %v, and the watermark is %v behind, but leases end after %v: raise source.MaxLease above %v",
@@ -120,6 +119,8 @@ func (g inMemory) checkStep(step *graph.MultiEdge, r *read, joined []*read) erro
 		return fmt.Errorf("%s sets timestamps, and can move an element past the time that its ack waits for: give the time to the read with source.TimestampFunc, or say with %s how far forward it may move one", label(step), keepFor)
 	case restamps && (isStateful(step) || step.DoFn.IsSplittable()) && g.first(g.after(outputs(step)...), groupsInWindows) != nil:
 		return fmt.Errorf("%s gives its output timestamps that a later grouping could drop as late, unseen: emit without a timestamp, and where a timer emits, set it with timers.WithOutputTimestamp", label(step))
+	case groupsInWindows(step) && g.frameOf(step).Grain > 0 && r.plan.Timing.Has(PlainHop):
+		return fmt.Errorf("%s has early panes that discard, which a crash would count twice in a pipeline with a splittable DoFn or a windowed side input: add beam.PanesAccumulate(), or leave out the early trigger", label(step))
 	case g.emitsLate(step):
 		return lateEmitError(step)
 	}
@@ -133,11 +134,7 @@ func hasEndlessSideInput(step *graph.MultiEdge) bool {
 }
 
 func canWatch(step *graph.MultiEdge) bool {
-	if step.DoFn == nil || step.DoFn.IsSplittable() {
-		return len(step.Output) > 0
-	}
-	input := step.Input[0].From.Type()
-	return !typex.IsCoGBK(input) || len(input.Components())-1 <= len(groupWatchers)
+	return len(step.Output) > 0 || step.DoFn != nil && !step.DoFn.IsSplittable()
 }
 
 // emitsLate leaves out the global window, for which nothing is late.

@@ -1,6 +1,7 @@
 package ackplan
 
 import (
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -50,6 +51,29 @@ func breaksFusion(step *graph.MultiEdge, r runner.Traits) bool {
 	return step.Op != graph.WindowInto
 }
 
+func shuffles(step *graph.MultiEdge) bool { return breaksFusion(step, runner.Prism) }
+
+// fused returns the steps that run in r's own bundle on Prism.
+func (g *Graph) fused(r *read) stepSet { return g.until(shuffles, r.messages) }
+
+// outlastsBundle reports whether the step can leave a hold on its bundle's messages.
+func outlastsBundle(step *graph.MultiEdge) bool {
+	name, _ := ours(step)
+	return name == "sink.writeFn" || name == "archive.writeFn"
+}
+
+// isPlain reports whether a late element cannot pass the step in its own window. Beam gives
+// a splittable DoFn's output no pane, and Prism forgets a closed window's side inputs.
+func isPlain(step *graph.MultiEdge) bool {
+	return step.Op == graph.ParDo && (step.DoFn.IsSplittable() || hasWindowedSideInput(step))
+}
+
+func hasWindowedSideInput(step *graph.MultiEdge) bool {
+	return slices.ContainsFunc(step.Input, func(in *graph.Inbound) bool {
+		return in.Kind != graph.Main && in.From.WindowingStrategy().Fn.Kind != window.GlobalWindows
+	})
+}
+
 func groups(step *graph.MultiEdge) bool { return step.Op == graph.CoGBK }
 
 func windowing(step *graph.MultiEdge) *window.WindowingStrategy {
@@ -63,11 +87,14 @@ func inGlobalWindow(step *graph.MultiEdge) bool {
 func groupsInWindows(step *graph.MultiEdge) bool { return groups(step) && !inGlobalWindow(step) }
 
 func isStateful(step *graph.MultiEdge) bool {
-	if step.DoFn == nil {
-		return false
+	return hasTimers(step) || step.DoFn != nil && len(step.DoFn.PipelineState()) > 0
+}
+
+func hasTimers(step *graph.MultiEdge) (has bool) {
+	if step.DoFn != nil {
+		_, has = step.DoFn.ProcessElementFn().TimerProvider()
 	}
-	_, hasTimers := step.DoFn.ProcessElementFn().TimerProvider()
-	return hasTimers || len(step.DoFn.PipelineState()) > 0
+	return has
 }
 
 func hasClockTimers(step *graph.MultiEdge) bool {
@@ -116,6 +143,9 @@ func writesOneFile(step *graph.MultiEdge) bool {
 	name, isBeamIO := strings.CutPrefix(step.Name(), "github.com/apache/beam/sdks/v2/go/pkg/beam/io/")
 	return isBeamIO && slices.Contains([]string{"textio.writeFileFn", "avroio.writeAvroFn", "parquetio.parquetWriteFn"}, name)
 }
+
+// transformID is the name by which runners and workers know a step.
+func transformID(step *graph.MultiEdge) string { return fmt.Sprint("e", step.ID()) }
 
 // label names a step for a person.
 func label(step *graph.MultiEdge) string {

@@ -1,11 +1,14 @@
 package ackplan
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 )
 
 // Timing describes what a pipeline does with the event time of one read's
@@ -24,6 +27,8 @@ type Hop struct {
 	Wait mtime.Time `json:",omitempty"`
 	// ByClock marks a StateHop with timers of processing time, whose output has the clock's time.
 	ByClock bool `json:",omitempty"`
+	// Frame is that of a GroupHop that takes late elements, and otherwise zero.
+	Frame rows.Frame `json:",omitzero"`
 }
 
 // HopKind says what a Hop does.
@@ -35,16 +40,15 @@ const (
 	GroupHop   HopKind = "group"   // Outputs at the last instant of each window.
 	StateHop   HopKind = "state"   // Has state or timers.
 	RestampHop HopKind = "restamp" // Sets timestamps.
+	ShuffleHop HopKind = "shuffle" // Lets an element wait at its own time.
+	// PlainHop is a ShuffleHop that loses an element's stamp, or needs its window open. With a Wait it sets timestamps too.
+	PlainHop HopKind = "plain"
 	// OpaqueHop stands for steps that are not followed. No message may reach them late.
 	OpaqueHop HopKind = "opaque"
 )
 
-const (
-	// AtEndOfRead is when a message of the global window is due.
-	AtEndOfRead = mtime.EndOfGlobalWindowTime
-	// dueGrain groups the acks that no window's end groups.
-	dueGrain mtime.Time = 250
-)
+// AtEndOfRead is when a message of the global window is due.
+const AtEndOfRead = mtime.EndOfGlobalWindowTime
 
 func windowHop(fn *window.Fn) Hop {
 	switch fn.Kind {
@@ -68,19 +72,32 @@ func (h Hop) lastEnd(t mtime.Time) mtime.Time { return max(t-floorMod(t, h.Perio
 
 func floorMod(t, period mtime.Time) mtime.Time { return (t%period + period) % period }
 
-// Follow traces an element that is emitted with the timestamp at while the
-// runner has the given watermark. It returns the latest timestamp that anything
-// made from it can have, and whether every step will still take it.
+// A Course is what becomes of one element.
+type Course struct {
+	// Its first row is released when the watermark passes First. Once the watermark of a
+	// write has passed Due, nothing made from it is still on its way there.
+	First, Due mtime.Time
+	// Late says that one of its windows has closed, Expired that the allowed lateness
+	// is over too, and Blocked that some step cannot count it there.
+	Late, Expired, Blocked bool
+}
+
+// Follow traces an element that has the timestamp at, and was taken under a watermark.
 //
 // On Prism a waiting element holds its step's watermark at its own timestamp, or
-// if it is late, where that watermark stands. So once the watermark of a write
-// has passed due, nothing made from the element is still on its way there,
+// if it is late, where that watermark stands. That is what makes Due a proof,
 // whatever the triggers.
-func (t Timing) Follow(at, watermark mtime.Time) (due mtime.Time, taken bool) {
-	due, taken = at, true
+func (t Timing) Follow(at, watermark mtime.Time, hurried bool) Course {
+	return t.follow(at, AtEndOfRead, AtEndOfRead, watermark, hurried)
+}
+
+func (t Timing) follow(at, first, last, watermark mtime.Time, hurried bool) Course {
+	c := Course{First: AtEndOfRead, Due: watermark}
 	for _, route := range t {
-		// The element's timestamps lie from early to late, and its windows end from first to last.
-		early, late, first, last := at, at, AtEndOfRead, AtEndOfRead
+		// The element's timestamps lie from early to late, its windows end from first to
+		// last, and it is stamped with a watermark from least to most.
+		early, late, first, last, least, most := at, at, first, last, watermark, watermark
+		hurried, stretched, plain := hurried, false, false
 		for _, hop := range route {
 			switch hop.Kind {
 			case WindowHop:
@@ -88,28 +105,41 @@ func (t Timing) Follow(at, watermark mtime.Time) (due mtime.Time, taken bool) {
 					first, last = hop.firstEnd(early), hop.lastEnd(late)
 				}
 			case GroupHop:
-				taken = taken && first+hop.Wait >= watermark
-				early, late = first, last
+				c.Expired = c.Expired || first+max(hop.Wait, hop.Frame.Lateness) < watermark
+				stretched, plain = stretched || first+hop.Wait < watermark, plain || hop.Frame.Size == 0 && first < AtEndOfRead
+				least, most = hop.Frame.Release(first, early, least, hurried), hop.Frame.Release(last, late, most, hurried)
+				early, late, hurried = first, last, false
+				c.First, c.Due = min(c.First, least), max(c.Due, most)
 			case StateHop:
-				taken = taken && first >= watermark // State ends with its window, whatever the lateness.
+				// State ends with its window. A late element's lasts while its timers hold the watermark.
+				c.Expired = c.Expired || first < watermark
+				c.Blocked = c.Blocked || first < watermark && hop.ByClock
 				if hop.ByClock {
 					late = max(late, mtime.Now())
 				}
-				if late = roundUp(max(late, watermark) + hop.Wait); last < AtEndOfRead {
+				if late = rows.RoundUp(max(late, most) + hop.Wait); last < AtEndOfRead {
 					late = max(late, last)
 				}
-			case RestampHop:
-				late = roundUp(late + hop.Wait)
+				most, c.First, c.Due = late, watermark, max(c.Due, late)
+			case RestampHop: // It may go back into any window.
+				late = rows.RoundUp(late + hop.Wait)
+				most, c.First = max(most, late), watermark
+			case ShuffleHop:
+				c.Due = max(c.Due, late)
+			case PlainHop:
+				if hop.Wait > 0 {
+					late = rows.RoundUp(late + hop.Wait)
+				}
+				plain, c.Due = true, max(c.Due, late)
 			case OpaqueHop:
-				taken = taken && at >= watermark
+				c.Expired, c.Blocked = c.Expired || at < watermark, c.Blocked || at < watermark
 			}
-			due = max(due, late)
 		}
+		c.Late, c.Blocked = c.Late || stretched, c.Blocked || stretched && plain
 	}
-	if due == at {
-		due = roundUp(at)
-	}
-	return min(max(due, watermark), AtEndOfRead), taken
+	c.Due = min(c.Due, AtEndOfRead)
+	c.First = min(c.First, c.Due)
+	return c
 }
 
 // BeforeClock returns the routes that lead to a step with timers of processing
@@ -120,13 +150,11 @@ func (t Timing) Follow(at, watermark mtime.Time) (due mtime.Time, taken bool) {
 func (t Timing) BeforeClock() (before Timing) {
 	for _, route := range t {
 		if i := slices.IndexFunc(route, func(hop Hop) bool { return hop.ByClock }); i >= 0 {
-			before = before.with(route[:i])
+			before = before.with(append(slices.Clone(route[:i]), Hop{Kind: ShuffleHop}))
 		}
 	}
 	return before
 }
-
-func roundUp(t mtime.Time) mtime.Time { return t - floorMod(t, dueGrain) + dueGrain - 1 }
 
 // Closes reports whether some window ends or expires as the watermark moves from one time to another.
 func (t Timing) Closes(from, to mtime.Time) bool {
@@ -137,7 +165,8 @@ func (t Timing) Closes(from, to mtime.Time) bool {
 			case hop.Kind == WindowHop:
 				windows = hop
 			case hop.Kind == GroupHop && windows.Period > 0:
-				if windows.firstEnd(from) < to || windows.firstEnd(from-hop.Wait)+hop.Wait < to {
+				if windows.firstEnd(from) < to || windows.firstEnd(from-hop.Wait)+hop.Wait < to ||
+					hop.Frame.Grain > 0 && !hop.Frame.Fused && hop.Frame.Slice(from) < to {
 					return true
 				}
 			}
@@ -154,6 +183,9 @@ func (t Timing) Wait() (total, lateness time.Duration) {
 		var sum, late, counted mtime.Time
 		var windows, grouped Hop // grouped has the fixed windows at whose ends the timestamps lie.
 		for _, hop := range route {
+			if (hop.Kind == ShuffleHop || hop.Kind == PlainHop) && hop.Wait == 0 {
+				continue
+			}
 			if hop.Kind == WindowHop {
 				windows, counted = hop, 0
 				if grouped.Size > 0 && hop.Period%grouped.Size == 0 && hop.Size%grouped.Size == 0 {
@@ -189,17 +221,47 @@ func (t Timing) Has(kinds ...HopKind) bool {
 	})
 }
 
-func (t Timing) withoutLateness() Timing {
-	t = slices.Clone(t)
-	for i := range t {
-		t[i] = slices.Clone(t[i])
-		for j := range t[i] {
-			if t[i][j].Kind == GroupHop {
-				t[i][j].Wait = 0
-			}
+// Matters reports whether any step on the routes looks at event time.
+func (t Timing) Matters() bool { return t.Has(WindowHop, GroupHop, StateHop, RestampHop, OpaqueHop) }
+
+// CanHurry reports whether a message can be written before its windows close.
+func (t Timing) CanHurry() bool { return !t.Has(StateHop, RestampHop, PlainHop) }
+
+// EarlyEvery returns the least time between the early panes that the read cuts, or zero.
+func (t Timing) EarlyEvery() (every time.Duration) {
+	for _, hop := range slices.Concat(t...) {
+		if grain := duration(hop.Frame.Grain); grain > 0 && (every == 0 || grain < every) {
+			every = grain
 		}
 	}
-	return t
+	return every
+}
+
+// identity has all that decides which rows a message is in. Progress records
+// have its digest, so its wording must not change.
+func (t Timing) identity() (routes []string) {
+	for _, route := range t {
+		text := ""
+		for _, h := range route {
+			if h.Kind != ShuffleHop {
+				text += fmt.Sprintln(h.Kind, int64(h.Period), int64(h.Size), int64(h.Wait), h.ByClock, h.Frame.Accumulates, int64(h.Frame.Grain), h.Frame.Grain > 0 && h.Frame.Fused)
+			}
+		}
+		routes = append(routes, text)
+	}
+	slices.Sort(routes)
+	return slices.Compact(routes)
+}
+
+// after returns the routes that lead through hop to those of t.
+func (t Timing) after(hop Hop) (longer Timing) {
+	if len(t) == 0 {
+		return Timing{{hop}}
+	}
+	for _, route := range t {
+		longer = append(longer, append(Route{hop}, route...))
+	}
+	return longer
 }
 
 // with adds routes that t does not have yet.

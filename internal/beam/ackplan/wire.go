@@ -1,114 +1,144 @@
 package ackplan
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
+	"github.com/beampubsub/beampubsub/internal/beam/passage"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
+	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
 
-func init() {
-	register.Function3x3(toWindowEnd)
-	register.Emitter1[[]byte]()
-	register.Function2x0(watchValues)
-	register.Function3x0(watchPairs)
-	register.Function3x0(watchGroups1)
-	register.Function4x0(watchGroups2)
-	register.Function5x0(watchGroups3)
-	register.Function6x0(watchGroups4)
-	register.Function7x0(watchGroups5)
+// A wiring works out which steps to add to a pipeline for Prism. The graph
+// describes the user's steps, so none is added until all are known.
+type wiring struct {
+	inMemory
+	scope beam.Scope
+	// recorded are the reads that have a place in the record, and reached the steps that they reach.
+	recorded []*read
+	reached  stepSet
+	joins    []int
+	edits    []func()
 }
 
-func (g inMemory) wire(reads []*read) {
+func (g inMemory) wire(plan *Plan, reads []*read) {
 	if g.AcceptEarlyAcks {
 		return
 	}
-	s := g.pipeline.Root().Scope("beampubsub.Acks")
-	// The steps are found before any is rewired.
-	awaited, guards, groupings := map[*read][]*graph.MultiEdge{}, map[*graph.MultiEdge]*timeGuard{}, stepSet{}
+	w := &wiring{inMemory: g, scope: g.pipeline.Root().Scope("beampubsub.Acks"), reached: stepSet{}}
+	plan.Progress = w.number(reads)
+	plan.Rows = w.describeSteps()
+	// Of two steps that are put before the same input, the later comes nearer to it.
+	for _, add := range []func(*graph.MultiEdge){w.followOutputs, w.followGrouping, w.precede} {
+		for _, step := range g.steps {
+			add(step)
+		}
+	}
+	awaited := map[*read][]*graph.MultiEdge{}
 	for _, r := range reads {
-		if r.plan.Rule != acks.WatermarkRule {
-			continue
-		}
-		awaited[r] = g.awaited(r)
-		for step := range r.reached {
-			if hop, matters := hopOf(step, g.hopOf); matters && hop.Kind == RestampHop && !r.plan.Timeless && guards[step] == nil {
-				guards[step] = g.newTimeGuard(step, r)
-			}
-			groupings[step] = groupsInWindows(step)
+		if r.plan.Rule == acks.WatermarkRule {
+			awaited[r] = g.awaited(r)
 		}
 	}
-	for _, step := range g.steps {
-		if guard := guards[step]; guard != nil {
-			guard.wrap(s, step, g.steps)
-		}
-	}
-	for _, step := range g.steps {
-		for i := 0; groupings[step] && i < len(step.Input); i++ {
-			graphedit.InsertBefore(step, i, func(col beam.PCollection) beam.PCollection { return beam.ParDo(s, toWindowEnd, col) })
-		}
-	}
-	for _, r := range reads {
-		g.addMetronome(s, r)
+	for _, edit := range w.edits {
+		edit()
 	}
 	watchers := map[*graph.MultiEdge]beam.PCollection{}
 	for _, r := range reads {
+		g.addMetronome(w.scope, r)
 		var written []beam.PCollection
 		for _, step := range awaited[r] {
 			if !watchers[step].IsValid() {
-				watchers[step] = g.watch(s, step)
+				watchers[step] = w.watch(step, r.step.Output[1].To)
 			}
 			written = append(written, watchers[step])
 		}
 		if r.plan.Rule == acks.WatermarkRule {
-			r.source.AckBehind(s, graphedit.Collection(r.step.Output[1].To), written)
+			r.source.AckBehind(w.scope, graphedit.Collection(r.step.Output[1].To), written)
 		}
 	}
 }
 
-// toWindowEnd stamps an element with the time that its grouping will give it
-// anyway. Prism goes through all that a grouping holds whenever the watermark is
-// ahead of its oldest element, which made an open window cost more the fuller it
-// was. It also lets the watermark, and the acks of late messages, pass an open window.
-func toWindowEnd(w beam.Window, key beam.X, value beam.Y) (beam.EventTime, beam.X, beam.Y) {
-	return w.MaxTimestamp(), key, value
+// number gives each recorded read its place in the record, and says what that record is for.
+func (w *wiring) number(reads []*read) progress.Plan {
+	digest := sha256.New()
+	for _, r := range reads {
+		if !r.plan.Recorded() {
+			continue
+		}
+		r.plan.Number, w.recorded = len(w.recorded), append(w.recorded, r)
+		join := slices.IndexFunc(w.recorded, func(other *read) bool { return other.plan.Join == r.plan.Join })
+		w.joins = append(w.joins, join)
+		maps.Copy(w.reached, r.reached)
+		fmt.Fprintf(digest, "%s %d %q\n", r.Identity, join, r.plan.Timing.identity())
+	}
+	return progress.Plan{Digest: hex.EncodeToString(digest.Sum(nil)[:16]), Joins: w.joins}
 }
 
-// watch returns a collection whose watermark is that of step. It uses none of the
-// step's own outputs if it can help it: some steps have none, and a sink changes
-// what it does with failures when they are read.
-func (g *Graph) watch(s beam.Scope, step *graph.MultiEdge) beam.PCollection {
+// describe is for any step, also one that [rows.Steps] leaves out.
+func (w *wiring) describe(step *graph.MultiEdge) (d rows.Step) {
+	for _, r := range w.recorded {
+		if wait, _ := r.plan.Timing.Wait(); r.reached[step] {
+			d.Reads, d.Join, d.Keeps = append(d.Reads, r.plan.Number), w.joins[r.plan.Number], max(d.Keeps, mtime.FromDuration(wait))
+		}
+	}
+	for _, grouping := range w.all(w.before(step), groups) {
+		if grouping != step && w.isNamed(grouping) {
+			d.Grouped, d.Frame = true, w.frameOf(grouping)
+		}
+	}
+	return d
+}
+
+// isNamed is false for a grouping of a stream that is not ours.
+func (w *wiring) isNamed(grouping *graph.MultiEdge) bool {
+	return w.reached[grouping] || w.first(w.before(grouping), isEndless) == nil
+}
+
+func (w *wiring) describeSteps() rows.Steps {
+	steps, namesakes := rows.Steps{}, map[string]int{}
+	for _, step := range w.steps {
+		if d := w.describe(step); d.Grouped || hasTimers(step) {
+			if hasTimers(step) {
+				namesakes[label(step)]++
+				d.Name = fmt.Sprint(label(step), " ", namesakes[label(step)])
+			}
+			steps[transformID(step)] = d
+		}
+	}
+	return steps
+}
+
+func (w *wiring) through(f passage.Func) func(beam.PCollection) beam.PCollection {
+	return func(col beam.PCollection) beam.PCollection { return passage.Through(w.scope, col, f) }
+}
+
+func (w *wiring) insert(step *graph.MultiEdge, input int, f passage.Func) {
+	w.edits = append(w.edits, func() { graphedit.InsertBefore(step, input, w.through(f)) })
+}
+
+func (w *wiring) timingFrom(steps ...*graph.MultiEdge) Timing {
+	return w.timingOf(steps, w.reached, w.hopOf)
+}
+
+// watch returns an empty collection whose watermark is that of step, with the type of
+// like. It uses none of the step's own outputs if it can help it: some steps have
+// none, and a sink changes what it does with failures when they are read.
+func (w *wiring) watch(step *graph.MultiEdge, like *graph.Node) beam.PCollection {
+	transform := func(s beam.Scope, col beam.PCollection) beam.PCollection {
+		return graphedit.Retype(passage.Through(s, col, watcher{}), like)
+	}
 	if step.DoFn == nil || step.DoFn.IsSplittable() {
-		return graphedit.Collection(step.Output[0].To)
+		return transform(w.scope, graphedit.Collection(step.Output[0].To))
 	}
-	var watcher any = watchValues
-	if input := step.Input[0].From.Type(); typex.IsKV(input) {
-		watcher = watchPairs
-	} else if typex.IsCoGBK(input) {
-		watcher = groupWatchers[len(input.Components())-2]
-	}
-	return graphedit.Beside(g.pipeline, s, step, watcher)
+	return graphedit.Beside(w.scope, step, transform)
 }
-
-// The watchers take each kind of input, and output nothing.
-
-var groupWatchers = []any{watchGroups1, watchGroups2, watchGroups3, watchGroups4, watchGroups5}
-
-type (
-	iterT = func(*beam.T) bool
-	iterU = func(*beam.U) bool
-	iterV = func(*beam.V) bool
-	iterW = func(*beam.W) bool
-	iterY = func(*beam.Y) bool
-)
-
-func watchValues(beam.T, func([]byte))                                     {}
-func watchPairs(beam.X, beam.Y, func([]byte))                              {}
-func watchGroups1(beam.X, iterT, func([]byte))                             {}
-func watchGroups2(beam.X, iterT, iterU, func([]byte))                      {}
-func watchGroups3(beam.X, iterT, iterU, iterV, func([]byte))               {}
-func watchGroups4(beam.X, iterT, iterU, iterV, iterW, func([]byte))        {}
-func watchGroups5(beam.X, iterT, iterU, iterV, iterW, iterY, func([]byte)) {}

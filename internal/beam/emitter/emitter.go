@@ -50,6 +50,7 @@ type emitter struct {
 	value   any
 	ctx     context.Context
 	current Place
+	pane    *typex.PaneInfo // Only a paned one has it.
 }
 
 func (e *emitter) Init(ctx context.Context, pane typex.PaneInfo, windows []typex.Window, time typex.EventTime) error {

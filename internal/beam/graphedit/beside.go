@@ -9,27 +9,40 @@ import (
 	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
 )
 
-const besideScope = "beampubsub.Beside"
+// Prism gives the consumers of a shuffle a stage each, and fuses only a step with
+// what follows it. To put a step elsewhere in a stage, Prism is told that it reads
+// one more output of a ParDo there, and [Restore] takes that back in the worker.
+const (
+	besideScope = "beampubsub.Beside"
+	firstScope  = "beampubsub.First"
+)
 
-// Beside applies doFn to the input of a ParDo, in the same bundles as that ParDo,
-// and returns its one output. That output's watermark so waits for the ParDo,
-// even for one that has no output itself.
-//
-// Prism gives the consumers of a shuffle a stage each, and fuses only a step
-// with what follows it. So Prism is told that doFn reads one more output of the
-// ParDo, and [Restore] takes that back before a worker runs the stage.
-func Beside(p *beam.Pipeline, s beam.Scope, parDo *graph.MultiEdge, doFn any) beam.PCollection {
-	input := parDo.Input[0].From
-	output := GraphOf(p.Root()).NewNode(input.Type(), input.WindowingStrategy(), input.Bounded())
-	output.Coder = input.Coder
-	parDo.Output = append(parDo.Output, &graph.Outbound{To: output, Type: parDo.Input[0].Type})
-	return beam.ParDo(s.Scope(besideScope), doFn, Collection(output))
+// A Transform adds one step, with one output.
+type Transform func(beam.Scope, beam.PCollection) beam.PCollection
+
+// Beside applies transform to the input of a ParDo, in the same bundles as that ParDo.
+// The result's watermark so waits for the ParDo, even for one that has no output itself.
+func Beside(s beam.Scope, parDo *graph.MultiEdge, transform Transform) beam.PCollection {
+	return transform(s.Scope(besideScope), pretend(s, parDo, parDo.Input[0].From))
 }
 
-// Restore moves the steps of [Beside] to the inputs that they were meant to read.
+// First puts transform at the start of the stage whose ParDo makes col, and whose input is
+// like the one given. It so gets between the halves of a Combine that the runner has divided.
+func First(s beam.Scope, col beam.PCollection, input *graph.Node, transform Transform) {
+	transform(s.Scope(firstScope), pretend(s, makers(s)[nodeOf(col)], input))
+}
+
+func pretend(s beam.Scope, parDo *graph.MultiEdge, like *graph.Node) beam.PCollection {
+	output := newNodeLike(s, like)
+	parDo.Output = append(parDo.Output, &graph.Outbound{To: output, Type: like.Type()})
+	return Collection(output)
+}
+
+// Restore moves the steps of [Beside] and [First] to where they were meant to be.
 func Restore(stage *fnpb.ProcessBundleDescriptor) {
 	for _, step := range stage.GetTransforms() {
-		if !strings.Contains(step.GetUniqueName(), "/"+besideScope) {
+		first := strings.Contains(step.GetUniqueName(), "/"+firstScope)
+		if !first && !strings.Contains(step.GetUniqueName(), "/"+besideScope) {
 			continue
 		}
 		pretended := step.GetInputs()["i0"]
@@ -40,5 +53,25 @@ func Restore(stage *fnpb.ProcessBundleDescriptor) {
 				step.Inputs["i0"] = parDo.GetInputs()["i0"]
 			}
 		}
+		if first {
+			step.Inputs["i0"] = replaceInput(stage, step.GetOutputs()["i0"])
+		}
 	}
+}
+
+// replaceInput makes the steps that read the stage's input read another collection, and returns the input.
+func replaceInput(stage *fnpb.ProcessBundleDescriptor, with string) (input string) {
+	for _, source := range stage.GetTransforms() {
+		if len(source.GetInputs()) == 0 {
+			input = source.GetOutputs()["i0"]
+		}
+	}
+	for _, step := range stage.GetTransforms() {
+		for name, col := range step.GetInputs() {
+			if col == input {
+				step.Inputs[name] = with
+			}
+		}
+	}
+	return input
 }

@@ -9,6 +9,9 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/coder"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 )
 
 // Copy returns a pipeline with the same steps under the same IDs. Steps can be
@@ -39,14 +42,47 @@ func InsertBefore(step *graph.MultiEdge, input int, transform func(beam.PCollect
 	step.Input[input] = through(step.Input[input], transform)
 }
 
-// through returns an input like in, taken from what transform makes of it. The
-// elements keep their coder, which the user may have chosen.
+// through returns an input like in, taken from what transform makes of it.
 func through(in *graph.Inbound, transform func(beam.PCollection) beam.PCollection) *graph.Inbound {
-	col := transform(Collection(in.From))
 	changed := *in
-	changed.From = *field[*graph.Node](&col, "n")
-	changed.From.Coder = in.From.Coder
+	changed.From = nodeOf(transform(Collection(in.From)))
+	if !typex.IsCoGBK(in.From.Type()) {
+		changed.From.Coder = in.From.Coder // The user may have chosen it.
+	}
 	return &changed
+}
+
+func nodeOf(col beam.PCollection) *graph.Node { return *field[*graph.Node](&col, "n") }
+
+// Keeping applies a DoFn whose one output is like its input, whatever its signature says.
+func Keeping(s beam.Scope, col beam.PCollection, fn *graph.DoFn) beam.PCollection {
+	input, step := nodeOf(col), GraphOf(s).NewEdge(*field[*graph.Scope](&s, "scope"))
+	output := newNodeLike(s, input)
+	step.Op, step.DoFn = graph.ParDo, fn
+	step.Input = []*graph.Inbound{{Kind: graph.Main, From: input, Type: input.Type()}}
+	step.Output = []*graph.Outbound{{To: output, Type: input.Type()}}
+	return Collection(output)
+}
+
+// newNodeLike gives a collection of groups the coder of its keys. Such a one never
+// leaves its stage, and the worker, which samples its sizes, cannot encode a group.
+func newNodeLike(s beam.Scope, like *graph.Node) *graph.Node {
+	node := GraphOf(s).NewNode(like.Type(), like.WindowingStrategy(), like.Bounded())
+	if node.Coder = like.Coder; coder.IsCoGBK(like.Coder) {
+		node.Coder = like.Coder.Components[0]
+	}
+	return node
+}
+
+// Retype gives a new collection, which stays empty, the type of another.
+func Retype(col beam.PCollection, like *graph.Node) beam.PCollection {
+	*field[typex.FullType](nodeOf(col), "t"), nodeOf(col).Coder = like.Type(), like.Coder
+	return col
+}
+
+// SetWindowing changes the trigger and the lateness that a grouping of a new collection has.
+func SetWindowing(col beam.PCollection, to *window.WindowingStrategy) {
+	*field[*window.WindowingStrategy](nodeOf(col), "w") = to
 }
 
 // Redirect makes every step among steps that reads node read, in its place,

@@ -8,13 +8,8 @@ import (
 // Upstream returns the DoFns of type T that the elements of col come from,
 // however many steps lie between. It does not follow side inputs.
 func Upstream[T any](s beam.Scope, col beam.PCollection) (found []T) {
-	makers := map[*graph.Node]*graph.MultiEdge{}
-	for _, step := range *field[[]*graph.MultiEdge](GraphOf(s), "edges") {
-		for _, out := range step.Output {
-			makers[out.To] = step
-		}
-	}
-	for pending := []*graph.Node{*field[*graph.Node](&col, "n")}; len(pending) > 0; pending = pending[1:] {
+	makers := makers(s)
+	for pending := []*graph.Node{nodeOf(col)}; len(pending) > 0; pending = pending[1:] {
 		step := makers[pending[0]]
 		if step == nil {
 			continue
@@ -32,4 +27,14 @@ func Upstream[T any](s beam.Scope, col beam.PCollection) (found []T) {
 		}
 	}
 	return found
+}
+
+func makers(s beam.Scope) map[*graph.Node]*graph.MultiEdge {
+	makers := map[*graph.Node]*graph.MultiEdge{}
+	for _, step := range *field[[]*graph.MultiEdge](GraphOf(s), "edges") {
+		for _, out := range step.Output {
+			makers[out.To] = step
+		}
+	}
+	return makers
 }

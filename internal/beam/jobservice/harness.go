@@ -22,10 +22,10 @@ import (
 
 // A tap watches the streams of one of our workers, in whose context it rides.
 type tap struct {
-	stop   context.CancelFunc  // ends the worker
-	sent   func(bundle string) // notes that a bundle gave the runner something to keep
-	halted func() bool         // reports that DoFns must get no more input
-	unfit  error               // if set, the answer to every instruction
+	stop   context.CancelFunc             // ends the worker
+	sent   func(bundle string, bytes int) // notes that a bundle gave the runner something to keep
+	halted func() bool                    // reports that DoFns must get no more input
+	unfit  error                          // if set, the answer to every instruction
 	runner runner.Traits
 	ends   lateEnds
 }
@@ -138,12 +138,12 @@ func (s dataStream) SendMsg(m any) error {
 	case *fnpb.Elements:
 		for _, data := range m.GetData() {
 			if len(data.GetData()) > 0 {
-				s.sent(data.GetInstructionId())
+				s.sent(data.GetInstructionId(), len(data.GetData()))
 			}
 		}
 		for _, timers := range m.GetTimers() {
 			if len(timers.GetTimers()) > 0 {
-				s.sent(timers.GetInstructionId())
+				s.sent(timers.GetInstructionId(), len(timers.GetTimers()))
 			}
 		}
 		if s.runner.SpinsAfterOutput {
@@ -151,7 +151,7 @@ func (s dataStream) SendMsg(m any) error {
 		}
 	case *fnpb.StateRequest:
 		if m.GetGet() == nil {
-			s.sent(m.GetInstructionId())
+			s.sent(m.GetInstructionId(), len(m.GetAppend().GetData()))
 		}
 	}
 	return s.ClientStream.SendMsg(m)

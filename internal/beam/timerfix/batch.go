@@ -37,8 +37,8 @@ func (p *provider) forBatch(timer timers.TimerMap) timers.TimerMap {
 	// When a batch is out, its other timer is cleared too. Prism keeps each setting
 	// of a timer until that fires or is cleared, and in the global window this one
 	// never fires. But a clear stops its key until the watermark has first moved.
-	if bundle := worker.BundleOf(p.ctx); timer.Clear && bundle != nil && bundle.Job().Progressed() {
-		p.send(timers.TimerMap{Family: windowEnd, Clear: true})
+	if bundle := worker.BundleOf(p.ctx); timer.Clear && timer.Family != windowEnd && bundle != nil && bundle.Job().Progressed() {
+		p.Set(timers.TimerMap{Family: windowEnd, Clear: true})
 	}
 	return timer
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/timers"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
+
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 )
 
 // A method stands between Beam and a DoFn's ProcessElement or OnTimer. It gives
@@ -21,13 +23,13 @@ type method struct {
 	// wanted has the position in signature of each of the DoFn's own parameters.
 	wanted []int
 	// These are positions in signature too. timerAt is -1 in ProcessElement.
-	providerAt, timerAt int
+	providerAt, timerAt, keyAt int
 }
 
 // leading are the parameters that Beam wants first, in its order. A method asks for all of them.
 var leading = []reflect.Type{reflectx.Context, typex.PaneInfoType, typex.WindowType, typex.EventTimeType}
 
-const contextAt, windowAt, timeAt = 0, 2, 3
+const contextAt, paneAt, windowAt, timeAt = 0, 1, 2, 3
 
 // wrapMethods returns nothing for a DoFn without timers. It can be given one,
 // since Beam tells types apart by their short names.
@@ -53,6 +55,7 @@ func newMethod(own reflectx.Func, families *families) *method {
 	}
 	m.signature = reflect.FuncOf(params, slices.Collect(own.Type().Outs()), false)
 	m.providerAt, m.timerAt = slices.Index(params, timers.ProviderType), slices.Index(params, reflect.TypeFor[timers.Context]())
+	m.keyAt = m.providerAt + 1 // Beam wants the providers just before it.
 	return m
 }
 
@@ -61,23 +64,35 @@ func (m *method) Type() reflect.Type { return m.signature }
 
 // Call implements [reflectx.Func].
 func (m *method) Call(args []any) []any {
-	p := &provider{beams: args[m.providerAt].(timers.Provider), families: m.families, ctx: args[contextAt].(context.Context), window: args[windowAt].(typex.Window)}
+	ctx, w, at := args[contextAt].(context.Context), args[windowAt].(typex.Window), args[timeAt].(mtime.Time)
+	p := &provider{beams: args[m.providerAt].(timers.Provider), families: m.families, ctx: ctx, window: w, calls: rows.CallsOf(ctx)}
+	var timer timers.Context
+	wanted := true
+	if m.timerAt >= 0 {
+		if timer, wanted = m.families.fired(args[m.timerAt].(timers.Context), at); wanted {
+			timer = p.resolveStandIn(timer)
+			p.calls.BeginTimer(args[m.keyAt], w, at, timer)
+		}
+	} else {
+		wanted = p.calls.BeginElement(args[m.keyAt], w, at, args[paneAt].(typex.PaneInfo))
+	}
+	if !wanted {
+		return m.noResults()
+	}
 	own := make([]any, len(m.wanted))
 	for i, at := range m.wanted {
 		switch at {
 		case m.providerAt:
 			own[i] = p
 		case m.timerAt:
-			timer, wasSet := m.families.fired(args[at].(timers.Context), args[timeAt].(mtime.Time))
-			if !wasSet {
-				return m.noResults()
-			}
-			own[i] = p.resolveStandIn(timer)
+			own[i] = timer
 		default:
 			own[i] = args[at]
 		}
 	}
-	return m.Func.Call(own)
+	results := m.Func.Call(own)
+	p.calls.End()
+	return results
 }
 
 func (m *method) noResults() (results []any) {

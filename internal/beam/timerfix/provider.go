@@ -9,6 +9,8 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/timers"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
+
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 )
 
 // Before the SDK fires a timer, it fires those of the same key and domain that
@@ -78,6 +80,7 @@ type provider struct {
 	families *families
 	ctx      context.Context
 	window   typex.Window
+	calls    *rows.Calls
 	// drained is the timer that the call is for, if a drain has fired it early.
 	drained timers.Context
 }
@@ -91,6 +94,7 @@ func (p *provider) Set(timer timers.TimerMap) {
 		p.paceRepeat(timer)
 		p.send(standInFor(timer))
 	}
+	p.calls.Set(timer)
 	p.send(timer)
 }
 

@@ -117,6 +117,12 @@ func (a *activity) snapshot() (state ReadState, running bool, lastEnd time.Time)
 	return state, len(a.running) > 0, a.lastEnd
 }
 
+// HandBack is for a reader that leaves its windows open at a stop. The job then does not end until it is halted.
+func (j *Job) HandBack() { j.handBack() }
+
+// HandingBack is closed by [Job.HandBack].
+func (j *Job) HandingBack() <-chan struct{} { return j.handingBack }
+
 // Halt keeps all further input from the job's DoFns, and stops acks by watermark.
 //
 // When a job on Prism fails or ends, its watermarks jump to the end of time.

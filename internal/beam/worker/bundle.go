@@ -15,6 +15,8 @@ type Bundle struct {
 	Runner runner.Traits
 	// Subscription is set by a source in the bundle, to label what follows it.
 	Subscription string
+	// Sent is how many bytes of output it gave the runner, once it has ended.
+	Sent int
 
 	worker    *worker
 	task      string // the bundle descriptor, of which each Flink subtask has its own

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -115,21 +116,26 @@ func (t *commits) abandonOvertakenBy(b *Bundle) {
 type outputKey struct{}
 
 // WatchOutput returns the context for a harness whose caller promises to call
-// sent, before the bundle ends, for each bundle that gives the runner an
-// element, a timer or state. The other bundles, such as all of a relay's, need
+// sent, before the bundle ends, whenever a bundle gives the runner bytes of
+// elements, timers or state. The other bundles, such as all of a relay's, need
 // not wait for a checkpoint.
-func WatchOutput(ctx context.Context) (_ context.Context, sent func(bundle string)) {
+func WatchOutput(ctx context.Context) (_ context.Context, sent func(bundle string, bytes int)) {
 	bundles := new(sync.Map)
-	return context.WithValue(ctx, outputKey{}, bundles), func(bundle string) { bundles.Store(bundle, nil) }
+	return context.WithValue(ctx, outputKey{}, bundles), func(bundle string, bytes int) {
+		total, _ := bundles.LoadOrStore(bundle, new(atomic.Int64))
+		total.(*atomic.Int64).Add(int64(bytes))
+	}
 }
 
-// sentNothing reports whether a bundle that has ended is known to have given
-// the runner nothing, and forgets it.
-func sentNothing(ctx context.Context, bundle string) bool {
+// takeOutput returns what a bundle that has ended gave the runner, and forgets it.
+// nothing says that it is known to have given none.
+func takeOutput(ctx context.Context, bundle string) (bytes int, nothing bool) {
 	bundles, watched := ctx.Value(outputKey{}).(*sync.Map)
 	if !watched {
-		return false
+		return 0, false
 	}
-	_, sent := bundles.LoadAndDelete(bundle)
-	return !sent
+	if total, sent := bundles.LoadAndDelete(bundle); sent {
+		return int(total.(*atomic.Int64).Load()), false
+	}
+	return 0, true
 }

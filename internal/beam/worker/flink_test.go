@@ -47,7 +47,7 @@ func TestEverySubtaskGetsOneReader(t *testing.T) {
 type flinkScript struct {
 	t         *testing.T
 	ctx       context.Context
-	sent      func(bundle string)
+	sent      func(bundle string, bytes int)
 	register  func(*Bundle, func())
 	committed []string
 }
@@ -71,7 +71,7 @@ func (f *flinkScript) run(task, id string, output bool) {
 	ctx, _ := onRequest(f.ctx, req)
 	f.register(BundleOf(ctx), func() { f.committed = append(f.committed, id) })
 	if output {
-		f.sent(id)
+		f.sent(id, 1)
 	}
 	done := new(fnpb.ProcessBundleResponse)
 	_ = onResponse(ctx, req, &fnpb.InstructionResponse{Response: &fnpb.InstructionResponse_ProcessBundle{ProcessBundle: done}})

@@ -77,7 +77,8 @@ func onResponse(ctx context.Context, req *fnpb.InstructionRequest, resp *fnpb.In
 	}
 	defer b.worker.job.activity.end(b)
 	done := resp.GetProcessBundle()
-	selfContained := sentNothing(ctx, req.GetInstructionId())
+	sent, selfContained := takeOutput(ctx, req.GetInstructionId())
+	b.Sent = sent
 	if resp.GetError() == "" && ctx.Err() != nil {
 		resp.Error = "the worker ended during the bundle" // The harness reports success.
 	}

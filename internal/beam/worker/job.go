@@ -30,8 +30,11 @@ type Job struct {
 	// cancelledCalls is set when a stop has failed a bundle by cancelling its calls.
 	cancelledCalls atomic.Bool
 	halted         atomic.Bool
-	activity       activity
-	lasting        *Lasting
+	// handingBack is closed by handBack.
+	handingBack chan struct{}
+	handBack    func()
+	activity    activity
+	lasting     *Lasting
 	// restartsHere says that a failure starts another attempt in this process.
 	restartsHere bool
 
@@ -46,7 +49,9 @@ type jobKey struct{}
 
 // NewJob returns a job whose every stop takes at most budget.
 func NewJob(budget time.Duration) *Job {
-	return &Job{budget: budget, lasting: new(Lasting), workers: map[*worker]struct{}{}}
+	j := &Job{budget: budget, lasting: new(Lasting), workers: map[*worker]struct{}{}, handingBack: make(chan struct{})}
+	j.handBack = sync.OnceFunc(func() { close(j.handingBack) })
+	return j
 }
 
 // Attach returns a context under which every harness belongs to j.

@@ -273,7 +273,9 @@ func (c *caller) count(req call, done, failed int) {
 	switch req.verb {
 	case ack:
 		m.Acked.Add(float64(done))
-		m.AckFailures.Add(float64(failed))
+		if m.AckFailures.Add(float64(failed)); failed > 0 {
+			c.s.lost.Store(true)
+		}
 		if done > 0 && !req.received.IsZero() {
 			m.AckLatency.Observe(time.Since(req.received).Seconds())
 		}

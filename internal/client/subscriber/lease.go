@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 )
@@ -92,6 +93,9 @@ func (s *Subscriber) letGo(v verb, leases ...*Lease) {
 	if c.verb = v; v == nack {
 		s.calls.send(c)
 		return
+	}
+	if len(settled) > 0 {
+		s.lost.Store(true)
 	}
 	s.metrics.Expired.Add(float64(len(c.ackIDs)))
 	s.spans.LetGo(tracing.Expired, c.ackIDs...)
@@ -256,6 +260,7 @@ func (s *Subscriber) keepLeases(now time.Time) {
 // a congested uplink, or after many leases have lapsed, extensions are long, and
 // have half their length to arrive.
 func (s *Subscriber) nextExtension(now time.Time, age time.Duration) (extension, renewIn time.Duration) {
+	defer func() { s.longestLease = max(s.longestLease, extension) }()
 	extension = s.extensionAt(age)
 	if long := s.copies.overloadExtension(); long > extension {
 		return long, long/2 - tick
@@ -285,6 +290,39 @@ func (s *Subscriber) LongestHidden() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.extensionAt(s.config.MaxLease)
+}
+
+// ShortestLease is the lease of a message that has just come.
+func (s *Subscriber) ShortestLease() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.extensionAt(0)
+}
+
+// LongestLease is the longest that the service has been asked for, or soon can be.
+func (s *Subscriber) LongestLease() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return max(s.longestLease, s.extensionAt(s.config.MaxLease))
+}
+
+// TakeLoss reports whether, since the last call, an ack has failed or a lease has reached its maximum age.
+func (s *Subscriber) TakeLoss() bool { return s.lost.Swap(false) }
+
+// Divide parts a batch into the messages that are wanted, and the lease on the rest, which is set aside. Either may be nil.
+func (s *Subscriber) Divide(batch Batch, wanted func(*connector.Message) bool) (kept Batch, rest *Lease) {
+	isWanted := make([]bool, len(batch.Messages))
+	for i := range batch.Messages {
+		if isWanted[i] = wanted(&batch.Messages[i]); isWanted[i] {
+			kept.Messages = append(kept.Messages, batch.Messages[i])
+		}
+	}
+	leases := Group(s, batch.Lease, isWanted)
+	if kept.Lease, rest = leases[true], leases[false]; kept.Lease == nil {
+		kept.Messages = nil
+	}
+	s.SetAside(rest)
+	return kept, rest
 }
 
 func (s *Subscriber) oldestReceipt() time.Time {

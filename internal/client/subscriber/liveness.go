@@ -180,9 +180,7 @@ func (s *Subscriber) checkTopic(now time.Time) {
 	}
 	s.topicCheckAt = now.Add(topicCheckEvery)
 	go func() {
-		ctx, cancel := context.WithTimeout(s.life, callTimeout)
-		defer cancel()
-		subscription, err := s.client.GetSubscription(ctx, &pubsubpb.GetSubscriptionRequest{Subscription: s.config.Subscription})
+		subscription, err := s.lookUp()
 		deleted := subscription.GetTopic() == deletedTopic
 		if deleted {
 			logs.Warn("the subscription's topic was deleted, so no new message will come, even from a new topic of the same name: delete the subscription and create it again",

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -76,6 +77,8 @@ type Subscriber struct {
 	spans   *tracing.Deliveries // Nil without a Tracer.
 	frames  *frames
 	untrack func()
+	// lost is set when a message that was read may come again, though it was not handed back.
+	lost atomic.Bool
 
 	// life ends with Release, and with it every goroutine and call.
 	life    context.Context
@@ -101,6 +104,9 @@ type Subscriber struct {
 	// lastArrival is the last tick before which bytes of messages came.
 	lastArrival time.Time
 	properties  properties
+	policy      *Policy // Nil until it is asked for.
+	// longestLease is the longest extension that has been sent.
+	longestLease time.Duration
 	// topicSettled says that checkTopic has warned, or may not look.
 	topicSettled bool
 	topicCheckAt time.Time

@@ -30,22 +30,29 @@ type Stamper struct {
 	Attribute string
 	// Strict makes an unusable time an error, not a fall back to publish time.
 	Strict bool
+	// Grouped says that windows follow, in which a stand-in would be wrong, and SetsAside
+	// that the caller has a place for such a message.
+	Grouped, SetsAside bool
 
-	loggedFallback, loggedAssumption bool
+	warned           time.Time
+	loggedAssumption bool
 }
 
-// Stamp sets m.EventTime. Only a strict Stamper returns an error.
-func (s *Stamper) Stamp(m *connector.Message) error {
+// warnEvery is the least time between two warnings of unusable timestamps.
+const warnEvery = time.Minute
+
+// Stamp sets m.EventTime. It returns unusable for a message that the caller must
+// set aside. Only a strict Stamper returns an error.
+func (s *Stamper) Stamp(m *connector.Message) (unusable, err error) {
 	m.EventTime = m.PublishTime
 	var t time.Time
-	var err error
 	switch {
 	case s.Func != nil:
 		t, err = s.call(m)
 	case s.Attribute != "":
 		t, err = s.parse(m)
 	default:
-		return nil
+		return nil, nil
 	}
 	if err == nil && t.Sub(m.PublishTime) > maxAhead {
 		err = errFuture
@@ -54,7 +61,7 @@ func (s *Stamper) Stamp(m *connector.Message) error {
 		return s.fallBack(m, err)
 	}
 	m.EventTime = t
-	return nil
+	return nil, nil
 }
 
 func (s *Stamper) call(m *connector.Message) (t time.Time, err error) {
@@ -83,22 +90,28 @@ func (s *Stamper) parse(m *connector.Message) (time.Time, error) {
 	return t, err
 }
 
-func (s *Stamper) fallBack(m *connector.Message, cause error) error {
-	if !s.Strict {
-		metrics.ForSource(s.Subscription).TimestampFallbacks.Inc()
-		if s.loggedFallback {
-			return nil
+func (s *Stamper) fallBack(m *connector.Message, cause error) (unusable, err error) {
+	has := func() string {
+		if s.Func != nil {
+			return "no usable time from source.TimestampFunc"
 		}
+		return fmt.Sprintf("%.100q for timestamp attribute %q", m.Attributes[s.Attribute], s.Attribute)
 	}
-	what := "no usable time from source.TimestampFunc"
-	if s.Func == nil {
-		what = fmt.Sprintf("%.100q for timestamp attribute %q", m.Attributes[s.Attribute], s.Attribute)
+	warning, misplaced := "a timestamp is unusable, so the publish time stands in", s.Grouped && !errors.Is(cause, errMissing)
+	switch {
+	case s.Strict:
+		return nil, errs.Permanent(fmt.Errorf("message %q of %s has %s: %w; mend the producer, or leave out source.StrictTimestamps to use the publish time", m.ID, s.Subscription, has(), cause))
+	case misplaced && s.SetsAside:
+		warning, unusable = "a timestamp is unusable, so the message goes to the dead-letter topic", fmt.Errorf("the message has %s: %.500w", has(), cause)
+	case misplaced:
+		warning += ", and the message may count in a wrong window; to set such messages aside, give the read source.DeadLetterTopic"
 	}
-	if s.Strict {
-		return errs.Permanent(fmt.Errorf("message %q of %s has %s: %w; mend the producer, or leave out source.StrictTimestamps to use the publish time", m.ID, s.Subscription, what, cause))
+	if unusable == nil {
+		metrics.ForSource(s.Subscription).TimestampFallbacks.Inc()
 	}
-	s.loggedFallback = true
-	logs.Warn("a timestamp is unusable, so the publish time stands in; further ones are only counted",
-		"subscription", s.Subscription, "message", m.ID, "has", what, "why", fmt.Sprintf("%.500v", cause))
-	return nil
+	if s.warned.IsZero() || misplaced && time.Since(s.warned) >= warnEvery {
+		s.warned = time.Now()
+		logs.Warn(warning, "subscription", s.Subscription, "message", m.ID, "has", has(), "why", fmt.Sprintf("%.500v", cause))
+	}
+	return unusable, nil
 }

@@ -75,10 +75,10 @@ func TestAnUnusableAttributeFallsBackOrFails(t *testing.T) {
 	before := metrics.Value(metrics.ForSource("s").TimestampFallbacks)
 	for _, attributes := range []map[string]string{nil, {"ts": "soon\x1b"}, {"ts": "2026-01-01T00:10:01Z"}} {
 		m := connector.Message{Attributes: attributes, PublishTime: newYear}
-		if err := lenient.Stamp(&m); err != nil || !m.EventTime.Equal(newYear) {
+		if _, err := lenient.Stamp(&m); err != nil || !m.EventTime.Equal(newYear) {
 			t.Errorf("%v: got %v, %v", attributes, m.EventTime, err)
 		}
-		if err := strict.Stamp(&m); !errs.IsPermanent(err) || strings.Contains(err.Error(), "\x1b") {
+		if _, err := strict.Stamp(&m); !errs.IsPermanent(err) || strings.Contains(err.Error(), "\x1b") {
 			t.Errorf("%v: strictly, got %v", attributes, err)
 		}
 	}

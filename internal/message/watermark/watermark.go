@@ -15,8 +15,7 @@ const (
 const (
 	// A message that has waited for backlogAge is part of a backlog, which
 	// comes in worse order and with pauses. The watermark then stays at least
-	// backlogDelay behind, and waits at least backlogPatience. That also
-	// outlasts the shortest lease, so what a crashed reader held is waited for.
+	// backlogDelay behind, and waits for a quarter of that age, up to backlogPatience.
 	backlogAge      = 5 * time.Second
 	backlogDelay    = time.Minute
 	backlogPatience = 15 * time.Second
@@ -42,6 +41,8 @@ type Estimator struct {
 	// ceiling is the furthest that any one message has let the watermark go.
 	ceiling time.Time
 	samples []sample
+	// newest is the latest event time of all, and lastOldest the oldest of the latest sample.
+	newest, lastOldest time.Time
 	// fresh and late sum up what was observed since the last Advance.
 	fresh sample
 	late  bool
@@ -85,15 +86,26 @@ func (e *Estimator) Observe(event, published, now time.Time) {
 		return
 	}
 	delay, patience := e.delay, e.delay
-	if now.Sub(published) > backlogAge {
-		delay, patience = max(delay, backlogDelay), max(delay, backlogPatience)
+	if age := now.Sub(published); age > backlogAge {
+		delay, patience = max(delay, backlogDelay), max(delay, min(age/4, backlogPatience))
 	}
-	e.messages++
+	e.messages, e.newest = e.messages+1, later(e.newest, event)
 	e.ceiling = later(e.ceiling, event.Add(-delay))
 	if e.fresh.oldest.IsZero() || event.Before(e.fresh.oldest) {
 		e.fresh.oldest = event
 	}
 	e.fresh.clock = max(e.fresh.clock, patience)
+}
+
+// ObserveAnswer takes in that the subscription has delivered something which says nothing of its times.
+func (e *Estimator) ObserveAnswer() { e.late = true }
+
+// ReadFor returns for how long the subscription has been read, and has answered.
+func (e *Estimator) ReadFor() time.Duration { return e.clock }
+
+// Hurry moves the watermark to the latest deliveries, with no allowance for a backlog's disorder.
+func (e *Estimator) Hurry(now time.Time) {
+	e.Raise(earlier(e.lastOldest, earlier(e.newest, now).Add(-e.delay)))
 }
 
 // Advance moves the watermark, given the subscriber's Quiet, and returns it.
@@ -105,7 +117,7 @@ func (e *Estimator) Advance(now time.Time, quiet time.Duration, confirmed time.T
 	}
 	e.advanced = now
 	if fresh := e.fresh; !fresh.oldest.IsZero() {
-		e.patience = fresh.clock
+		e.patience, e.lastOldest = fresh.clock, fresh.oldest
 		if e.current.IsZero() && len(e.samples) == 0 {
 			// The first delivery can be from anywhere in a backlog, so there is no
 			// watermark at first. That delays no window: its own sample holds them as long.

@@ -25,6 +25,8 @@ type Ledger struct {
 
 	// calls has the Call holds that may still be open.
 	calls []*Hold
+	// putOff are the leases of [Ledger.PutOff].
+	putOff []*subscriber.Lease
 
 	mu      sync.Mutex
 	tickets []*Ticket // In the order of their messages.
@@ -44,6 +46,23 @@ func (l *Ledger) Issue(batch subscriber.Batch, reason Reason) (*Ticket, *Hold) {
 
 // Refuse hands back a batch that has no ticket, and nothing else.
 func (l *Ledger) Refuse(batch subscriber.Batch) { l.From.Nack(batch.Lease) }
+
+// PutOff returns the messages of a batch that are wanted now. Of the rest it keeps only the leases, until [Ledger.RefusePutOff].
+func (l *Ledger) PutOff(batch subscriber.Batch, wanted func(*connector.Message) bool) subscriber.Batch {
+	batch, rest := l.From.Divide(batch, wanted)
+	if rest != nil {
+		l.putOff = append(l.putOff, rest)
+	}
+	return batch
+}
+
+// RefusePutOff hands back what was put off.
+func (l *Ledger) RefusePutOff() {
+	if len(l.putOff) > 0 {
+		l.From.Nack(l.putOff...)
+		l.putOff = nil
+	}
+}
 
 func (l *Ledger) newTicket() *Ticket {
 	l.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/internal/message/dedupe"
 	"github.com/beampubsub/beampubsub/internal/testkit/broker"
@@ -94,5 +95,5 @@ func (r *rig) next() subscriber.Batch {
 
 // newTurn returns a turn whose commit the test ends.
 func newTurn() *Turn {
-	return &Turn{Bundle: &Bundle{commit: newHold(Commit)}, rule: WatermarkRule, latest: map[*Ledger]*Ticket{}}
+	return &Turn{Bundle: &Bundle{commit: newHold(Commit)}, running: new(worker.Bundle), latest: map[*Ledger]*Ticket{}}
 }

@@ -18,8 +18,8 @@ const orderedPatience = time.Second
 // one for each subscription, which start with the holds of the read's [Rule].
 type Turn struct {
 	*Bundle
-	rule   Rule
-	latest map[*Ledger]*Ticket
+	running *worker.Bundle
+	latest  map[*Ledger]*Ticket
 	// current is the message that Next was last given.
 	current span
 	emitted int
@@ -27,12 +27,12 @@ type Turn struct {
 }
 
 // BeginTurn must come before anything is emitted, since a step fails by panicking through emit.
-func BeginTurn(running *worker.Bundle, reader string, rule Rule) *Turn {
+func BeginTurn(running *worker.Bundle, reader string) *Turn {
 	b := Of(running)
 	if b.Reader = reader; b.commit == nil {
 		b.awaitCommit(running)
 	}
-	return &Turn{Bundle: b, rule: rule, latest: map[*Ledger]*Ticket{}}
+	return &Turn{Bundle: b, running: running, latest: map[*Ledger]*Ticket{}}
 }
 
 // BeginBatch comes before the messages of a batch of l's, and EndBatch must follow.
@@ -53,7 +53,8 @@ func (t *Turn) Next(m *connector.Message, now time.Time) (emit bool) {
 	return !t.current.ticket.IsDuplicate(t.current.from, m, now)
 }
 
-// Announce tells the steps that the current message is about to be emitted at a time.
+// Announce tells the steps that the current message is about to be emitted.
+// The watermark must not pass at until it has been through them.
 func (t *Turn) Announce(m *connector.Message, at mtime.Time) {
 	if len(t.callers) == 0 {
 		t.Emitting.ID = m.ID // No step will hold it, and a failure needs no more.

@@ -15,9 +15,13 @@ type Dues struct {
 	// Postpone, if set, gives each hold a second time once its first has been passed.
 	// The first then shows only that a step with timers of processing time has got the messages.
 	Postpone func(mtime.Time) mtime.Time
+	// Record, if set, is given each time that is passed, and returns before the acks that follow from it go.
+	Record func(mtime.Time)
 
 	mu    sync.Mutex
 	waits []*Wait
+	// released are the waits whose acks may not all have been answered.
+	released []*Wait
 }
 
 // A Wait is the messages of one turn and one subscription that are due at the same time.
@@ -26,6 +30,8 @@ type Wait struct {
 	Since time.Time
 	From  *subscriber.Subscriber
 	Load
+	// Kept is their share of the bytes that their bundle gave the runner.
+	Kept int
 
 	hold      *Hold
 	postponed bool
@@ -38,9 +44,6 @@ type due struct {
 
 // DueAt has the current message wait for the watermark to pass a time, under the [WatermarkRule].
 func (t *Turn) DueAt(at mtime.Time) {
-	if t.rule != WatermarkRule {
-		return
-	}
 	if last := len(t.dues) - 1; last >= 0 && t.dues[last].at == at && t.dues[last].runsInto(t.current) {
 		t.dues[last].to = t.current.to
 	} else {
@@ -63,7 +66,14 @@ func (d *Dues) Add(t *Turn) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	waits := map[key]*Wait{}
+	waits, messages := map[key]*Wait{}, 0
+	t.running.OnEnd(func(bool) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		for _, w := range waits {
+			w.Kept = t.running.Sent * w.Messages / messages
+		}
+	})
 	for _, due := range t.dues {
 		size, n := due.ticket.size, due.to-due.from
 		if due.to == whole || n == size.Messages {
@@ -76,11 +86,15 @@ func (d *Dues) Add(t *Turn) {
 		}
 		waits[k].hold.extend(due.span)
 		waits[k].Add(Load{n, size.Bytes * n / size.Messages})
+		messages += n
 	}
 }
 
 // WrittenThrough releases the holds whose time the watermark of every write has passed.
 func (d *Dues) WrittenThrough(t mtime.Time) {
+	if d.Record != nil {
+		d.Record(t)
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var passed []*Hold
@@ -89,11 +103,41 @@ func (d *Dues) WrittenThrough(t mtime.Time) {
 			w.Due, w.postponed = d.Postpone(w.Due), true
 		}
 		if w.Due <= t {
-			passed = append(passed, w.hold)
+			if passed = append(passed, w.hold); d.Record != nil {
+				d.released = append(d.released, w)
+			}
 		}
 		return w.Due <= t
 	})
 	Release(passed...)
+}
+
+// Unanswered returns the earliest due time of a message whose ack the service has not answered.
+func (d *Dues) Unanswered() mtime.Time {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.released = slices.DeleteFunc(d.released, func(w *Wait) bool {
+		w.hold.spans = slices.DeleteFunc(w.hold.spans, span.answered)
+		return len(w.hold.spans) == 0
+	})
+	earliest := mtime.MaxTimestamp
+	for _, w := range slices.Concat(d.waits, d.released) {
+		earliest = min(earliest, w.Due)
+	}
+	return earliest
+}
+
+func (s span) answered() bool {
+	t := s.ticket
+	t.ledger.mu.Lock()
+	defer t.ledger.mu.Unlock()
+	if s.to == whole {
+		s.to = t.size.Messages
+	}
+	for s.from < s.to && t.isAcked(s.from) {
+		s.from++
+	}
+	return s.from == s.to && t.unanswered == 0 && !t.handedBack
 }
 
 // All yields the waits, under a lock.

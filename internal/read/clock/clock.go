@@ -4,6 +4,7 @@ package clock
 import (
 	"cmp"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
@@ -11,8 +12,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
-	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
+	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
 
 const (
@@ -27,6 +28,8 @@ const (
 	pacePerMessage = 50 * time.Microsecond
 	// slowestTimerPace bounds how late that makes a timer.
 	slowestTimerPace = 5 * time.Second
+	// gatherLate is for how long late messages are gathered in one part.
+	gatherLate = 2 * time.Second
 )
 
 // timelessOffset puts the watermark of a timeless read thousands of years ahead.
@@ -49,6 +52,10 @@ type Settings struct {
 	Plan                     ackplan.ReadPlan
 	MaxLease, WatermarkDelay time.Duration
 	KeepLateTimestamps       bool
+	// HeldMessages and HeldBytes limit what waits for the watermark.
+	HeldMessages, HeldBytes int
+	// Record is nil unless the plan says that the read is recorded.
+	Record *progress.Read
 }
 
 // A Clock belongs to one reader, and is for the goroutine that runs its turns.
@@ -57,54 +64,66 @@ type Clock struct {
 	// Watermark is the one that the runner has, until the end of a turn moves it.
 	Watermark mtime.Time
 
-	dues     *acks.Dues
-	join     *join
-	reported *ackplan.Reported
+	// closed is the watermark under which messages are taken. The runner's is behind it
+	// while a call is open, and during the wait at a start.
+	closed mtime.Time
+	// gathering is when a message first began to wait for just the next move of closed.
+	gathering time.Time
+
+	dues *acks.Dues
+	join *join
+	// reported is Watermark, and probed the time of the latest probe, for other goroutines.
+	reported, probed atomic.Int64
+	recovery
+	pressure
 	// These are worked out from the plan once. longestWait is how long a message may
 	// wait for the watermark, if its window is to be written before its lease ends.
-	beforeClock ackplan.Timing
-	longestWait time.Duration
-	lateness    mtime.Time
+	beforeClock            ackplan.Timing
+	longestWait            time.Duration
+	lateness               mtime.Time
+	gatherFor              time.Duration
+	timeMatters, hasTimers bool
 
 	// estimate is the watermark of the slowest feed. The runner's may be behind
 	// it, and was last moved at moved.
 	estimate mtime.Time
 	moved    time.Time
 	// held is the reader's part of join.held.
-	held          int
-	warnedOfForce bool
+	held int
 }
 
 // New returns the clock of a reader on b's worker.
 func New(b *worker.Bundle, s Settings) *Clock {
 	wait, lateness := s.Plan.Timing.Wait()
 	spare := max(s.MaxLease-wait-s.WatermarkDelay, 0)
-	return &Clock{
-		Settings: s, dues: duesOf(b, s.Key, s.Plan), reported: ackplan.ReportedBy(b, s.Key),
-		join:        worker.SharedBy(b, cmp.Or(s.Plan.Join, s.Key), newJoin),
+	c := &Clock{
+		Settings: s, dues: worker.SharedBy(b, s.Key, s.newDues), join: worker.SharedBy(b, cmp.Or(s.Plan.Join, s.Key), newJoin),
 		beforeClock: s.Plan.Timing.BeforeClock(), longestWait: s.MaxLease - min(spare/2, longestWriteMargin),
-		lateness: mtime.FromDuration(lateness), estimate: mtime.MinTimestamp,
+		lateness: mtime.FromDuration(lateness), gatherFor: cmp.Or(s.Plan.Timing.EarlyEvery(), gatherLate),
+		timeMatters: s.Plan.Timing.Matters(), hasTimers: s.Plan.Timing.Has(ackplan.StateHop),
+		estimate: mtime.MinTimestamp, closed: mtime.MinTimestamp,
 	}
+	c.reported.Store(int64(mtime.MinTimestamp))
+	c.probed.Store(int64(mtime.MinTimestamp))
+	if s.Record != nil {
+		c.closed, c.waiting, c.missing = s.Record.Floor(), true, s.Record.Missing()
+	}
+	return c
 }
 
-// duesOf returns the Watermark holds of a read on b's worker, where its probes find them.
-func duesOf(b *worker.Bundle, readKey string, plan ackplan.ReadPlan) *acks.Dues {
-	return worker.SharedBy(b, readKey, func() *acks.Dues {
-		dues := new(acks.Dues)
-		if plan.Timing.BeforeClock() != nil {
-			dues.Postpone = func(passed mtime.Time) mtime.Time {
-				due, _ := plan.Timing.Follow(passed, passed)
-				return due
-			}
-		}
-		return dues
-	})
+// newDues returns the Watermark holds of a read, which its probes find in the worker.
+func (s Settings) newDues() *acks.Dues {
+	dues := new(acks.Dues)
+	if s.Plan.Timing.BeforeClock() != nil {
+		dues.Postpone = func(passed mtime.Time) mtime.Time { return s.Plan.Timing.Follow(passed, passed, false).Due }
+	}
+	if s.Record != nil {
+		dues.Record = func(t mtime.Time) { s.Record.Advance(t, dues.Postpone) }
+	}
+	return dues
 }
 
 func (c *Clock) holdsAcks() bool { return c.Plan.Rule == acks.WatermarkRule }
-
-// ByEventTime reports whether acks wait for the watermark to pass each message's own time.
-func (c *Clock) ByEventTime() bool { return c.holdsAcks() && !c.Plan.Timeless }
 
 // LongestExtension caps the extensions of leases, if what a dead process held
 // must come back before a window closes. Zero is no cap. A sixth of the wait
@@ -135,6 +154,10 @@ func (c *Clock) BeginTurn(runners mtime.Time, feeds []*Feed) (lingers bool) {
 			f.estimator.Raise(c.estimate.ToTime())
 		}
 	}
+	if c.Record == nil {
+		c.closed = c.Watermark
+	}
+	c.closed = max(c.closed, c.Watermark)
 	return false
 }
 
@@ -151,6 +174,11 @@ func (c *Clock) Passed() (passed acks.Load) {
 		}
 	}
 	return passed
+}
+
+// Marking reports whether the record has yet to hear of windows that have closed. Any goroutine may call it.
+func (c *Clock) Marking() bool {
+	return c.Record != nil && c.Record.Mark() < mtime.Time(c.probed.Load())
 }
 
 // Estimate takes the Watermark holds of a turn that has emitted its last message,
@@ -174,7 +202,10 @@ func (c *Clock) Estimate(turn *acks.Turn, feeds []*Feed, tookAny bool) error {
 		f.published.Store(w.UnixMilli())
 		slowest = min(slowest, mtime.FromTime(w))
 	}
-	c.estimate = slowest
+	if c.estimate = slowest; c.Record != nil {
+		c.writeDown(feeds)
+		c.watchAttempts(feeds)
+	}
 	return nil
 }
 
@@ -182,7 +213,7 @@ func (c *Clock) Estimate(turn *acks.Turn, feeds []*Feed, tookAny bool) error {
 // as long as they can. Otherwise they would be delivered, and counted, again.
 // That is of no use to a subscription that is out of reach, whose acks cannot go.
 func (c *Clock) forceBeforeLeasesEnd(tookAny bool) error {
-	if !c.ByEventTime() {
+	if !c.Plan.Recorded() {
 		return nil
 	}
 	due, since := mtime.MinTimestamp, time.Now().Add(-c.longestWait)
@@ -208,20 +239,21 @@ func (c *Clock) obeyForce(f *Feed, now time.Time) {
 		return
 	}
 	f.estimator.Raise(forced.ToTime())
-	if !c.warnedOfForce {
-		c.warnedOfForce = true
-		logs.Warn("the watermark is slow, so windows are closed before it reaches them, to keep their leases from ending; messages that come for them afterwards are late: see which producer is behind, or raise source.MaxLease",
-			"subscription", f.from.Name())
-	}
+	c.noteEarly(f, "the watermark is slow, so windows are closed before it reaches them, to keep their leases from ending; messages that come for them afterwards are late: see which producer is behind, or raise source.MaxLease")
 }
 
 // EndTurn sets the watermark that the runner gets, no later than the time of the
-// oldest open call. It returns the due times that this passes, for which probes must
+// oldest open call. It returns the times that this passes, for which probes must
 // be sent: only now, so that none has to wait in a grouping.
-func (c *Clock) EndTurn(oldestCall mtime.Time, stopped, moreTurns bool) (probes []mtime.Time) {
+func (c *Clock) EndTurn(feeds []*Feed, oldestCall mtime.Time, stopped, moreTurns bool) (probes []mtime.Time) {
 	limit := max(oldestCall, c.Watermark)
-	if c.Plan.Timeless {
+	switch {
+	case c.Plan.Timeless:
 		limit = mtime.MaxTimestamp
+	case c.waiting && moreTurns:
+		limit = c.Watermark
+	case c.waiting:
+		c.endWait(feeds[0].from.Name())
 	}
 	next, reached := min(c.estimate, limit), min(c.estimate, limit)
 	dues := map[mtime.Time]bool{}
@@ -233,13 +265,19 @@ func (c *Clock) EndTurn(oldestCall mtime.Time, stopped, moreTurns bool) (probes 
 			}
 		}
 		c.join.held.Add(int64(held - c.held))
-		c.held, next = held, min(c.nextWatermark(dues, stopped), limit)
+		if closed := c.nextClosed(dues, stopped); closed > c.closed && !c.waiting {
+			c.closed, c.gathering = closed, time.Time{}
+		}
+		c.held, next = held, min(c.closed, limit)
 	}
 	if !moreTurns {
 		next, reached = mtime.MaxTimestamp, mtime.MaxTimestamp // The runner takes the end of a read for that.
 		if c.beforeClock != nil {
 			dues[ackplan.AtEndOfRead] = true // No turn is left to send the probes of the final due times.
 		}
+	} else if c.Record != nil && next > c.Watermark && c.held > 0 {
+		dues[next-1] = true // Rows may be written now whose messages are due later.
+		c.probed.Store(int64(next - 1))
 	}
 	c.join.reach(c.Key, reached)
 	for due := range dues {
@@ -254,31 +292,65 @@ func (c *Clock) EndTurn(oldestCall mtime.Time, stopped, moreTurns bool) (probes 
 	return probes
 }
 
-func (c *Clock) nextWatermark(dues map[mtime.Time]bool, stopped bool) mtime.Time {
+func (c *Clock) nextClosed(dues map[mtime.Time]bool, stopped bool) mtime.Time {
 	plan := &c.Plan
 	if plan.Timeless {
-		return max(c.Watermark+1, timelessOffset+mtime.Now())
+		return max(c.closed+1, timelessOffset+mtime.Now())
 	}
-	next := max(min(c.estimate, c.join.slowest(plan.WaitsFor)), c.Watermark)
-	if dues[c.Watermark] {
-		next = max(next, c.Watermark+1) // Late messages wait for just the next move.
+	next, hurry := max(min(c.estimate, c.join.slowest(plan.WaitsFor)), c.closed), stopped || c.pressed
+	if dues[c.closed] {
+		c.gather()
+	}
+	if !c.gathering.IsZero() && (hurry || time.Since(c.gathering) >= c.gatherFor) {
+		next = max(next, c.closed+1)
+		raise(&c.join.wanted, c.closed+1)
 	}
 	for due := range dues {
-		if due < next {
+		if due > c.closed && due < next {
 			raise(&c.join.wanted, due+1)
 		}
 	}
-	pace, timers := time.Duration(c.join.held.Load())*pacePerMessage, plan.Timing.Has(ackplan.StateHop)
-	if timers {
+	pace := time.Duration(c.join.held.Load()) * pacePerMessage
+	if c.hasTimers {
 		pace = min(pace, slowestTimerPace)
 	}
 	wantedAt := mtime.Time(c.join.wanted.Load())
-	if stopped && !timers && wantedAt > next && !plan.Timing.Closes(next, wantedAt) {
-		next = wantedAt // Another read's late messages wait for this, and no estimate moves any more.
+	if wantedAt > next && (!c.hasTimers || wantedAt == next+1) && !plan.Timing.Closes(next, wantedAt) {
+		next = wantedAt // Another read's late messages wait for this.
 	}
-	wanted := timers || wantedAt > c.Watermark
-	if !plan.Timing.Has(ackplan.GroupHop) || plan.Timing.Closes(c.Watermark, next) || wanted && (stopped || time.Since(c.moved) >= pace) {
+	wanted := c.hasTimers || wantedAt > c.closed
+	if !plan.Timing.Has(ackplan.GroupHop) || plan.Timing.Closes(c.closed, next) || wanted && (hurry || time.Since(c.moved) >= pace) {
 		return next
 	}
-	return c.Watermark
+	return c.closed
+}
+
+// gather is for a message that waits for just the next move of the watermark.
+func (c *Clock) gather() {
+	if c.gathering.IsZero() {
+		c.gathering = time.Now()
+	}
+}
+
+// watchAttempts finds the windows that a stop must fire. To hand them back would
+// leave their messages too few deliveries under a dead-letter policy: one is kept for a crash.
+func (c *Clock) watchAttempts(feeds []*Feed) {
+	for _, f := range feeds {
+		for attempt, due := range f.dueByAttempt {
+			if due < c.closed {
+				delete(f.dueByAttempt, attempt)
+			} else if attempt >= f.from.Policy().Attempts-1 {
+				raise(&c.join.lastChance, due)
+			}
+		}
+	}
+}
+
+// HandsBack reports whether a stop must leave the open windows unfired.
+func (c *Clock) HandsBack(feeds []*Feed) bool {
+	if lastChance := mtime.Time(c.join.lastChance.Load()); c.Plan.HandsBack && !c.MustWait() && lastChance > 0 && lastChance >= c.closed {
+		c.noteEarly(feeds[0], "this stop fires the open windows, as parts, since to hand them back would use up their messages' attempts under the dead-letter policy: for whole windows, raise its maximum")
+		return false
+	}
+	return c.Plan.HandsBack || c.MustWait()
 }

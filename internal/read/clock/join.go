@@ -15,6 +15,8 @@ type join struct {
 	wanted atomic.Int64
 	// forced is a time that their watermarks must reach before leases end.
 	forced atomic.Int64
+	// lastChance is the latest due time of a message that must not be handed back.
+	lastChance atomic.Int64
 
 	mu sync.Mutex
 	// reached is how far each read could move its watermark, by the read's key.

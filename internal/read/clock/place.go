@@ -1,26 +1,36 @@
 package clock
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/message/watermark"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
 
 // Placement is where in event time a message is emitted.
 type Placement struct {
-	// At is the element's timestamp, and Due the time that its Watermark hold waits for, if it has one.
-	At, Due mtime.Time
+	// At and Pane are the element's. The watermark must not pass Until before the read's own steps are done with it.
+	At, Until mtime.Time
+	Pane      typex.PaneInfo
+	// Due is the time that its Watermark hold waits for, if it Waits.
+	Due   mtime.Time
+	Waits bool
 	// Late says that its own time is behind the watermark.
-	Late   bool
-	mishap mishap
+	Late bool
+	// Duplicate and Repeat say that it must be kept out of the windows: for its IDAttribute, or since it is or was in them.
+	Duplicate, Repeat bool
 }
 
 // mishap is why a message does not count in its own window.
@@ -28,89 +38,150 @@ type mishap int
 
 const (
 	inItsWindow     mishap = iota
-	movedForward           // Its window has closed.
-	movedBack              // Its window will not close before its lease ends.
+	movedForward           // Its window has closed, and no stamp would reach its grouping.
+	movedBack              // Its window will not close before its lease ends, and it cannot be hurried.
 	leftToBeDropped        // Its window has closed, and KeepLateTimestamps is set.
+	repeated               // It has been counted already.
 	mishaps
 )
 
-// Place is for each message of f that is about to be emitted.
-func (c *Clock) Place(f *Feed, m *connector.Message, now time.Time) Placement {
-	p := c.place(m, now)
-	f.estimator.Observe(m.EventTime, m.PublishTime, now)
-	if p.mishap != inItsWindow {
-		f.noteMishap(m, p)
+// Place is for each message of f that is read. duplicate says that its ID has been seen.
+func (c *Clock) Place(f *Feed, m *connector.Message, now time.Time, duplicate bool) Placement {
+	var key progress.Key
+	var e progress.Entry
+	state, published := progress.Unknown, m.PublishTime
+	if c.Record != nil {
+		key = f.keyOf(m)
+		e, state = c.Record.Look(key)
 	}
-	return p
-}
-
-// place keeps a message at its own time wherever the steps that follow allow that.
-func (c *Clock) place(m *connector.Message, now time.Time) Placement {
-	plan, keepLate := &c.Plan, c.KeepLateTimestamps
-	p := Placement{At: mtime.FromTime(m.EventTime)}
-	p.Late = p.At < c.estimate
-	if len(plan.Timing) == 0 && p.Late && !keepLate {
-		p.At = c.estimate // Windows that the plan does not know of may follow.
+	if state != progress.Unknown {
+		// It says nothing of a backlog, and whether it is a duplicate was settled before.
+		published, duplicate = now, false
+	} else if duplicate && c.Record == nil {
+		return Placement{Duplicate: true}
 	}
-	if len(plan.Timing) == 0 && !c.holdsAcks() {
+	own := mtime.FromTime(m.EventTime)
+	p := Placement{At: own, Pane: typex.NoFiringPane(), Late: own < c.estimate && state == progress.Unknown, Duplicate: duplicate}
+	f.estimator.Observe(m.EventTime, published, now)
+	if state == progress.Held || state == progress.Written {
+		f.noteMishap(m, repeated)
+		p.Repeat, p.Waits, p.Due, p.Until = true, state == progress.Held, max(e.Due, c.closed), mtime.MaxTimestamp
+		p.Pane = rows.Stamp{Taken: c.closed, Flags: rows.OfMessage | rows.Repeat}.Pane(typex.PaneOnTime)
 		return p
 	}
 
-	watermark := c.Watermark
-	if plan.Timeless {
-		watermark = c.estimate
+	var course ackplan.Course
+	if state == progress.Replay {
+		course = c.Plan.Timing.Follow(cmp.Or(e.Moved, own), e.Taken, e.Hurried)
+	} else {
+		var what mishap
+		if e, course, what = c.enter(own, now); what != inItsWindow && !duplicate && !c.Plan.KeepsOwnWindows {
+			f.noteMishap(m, what)
+		}
 	}
-	due, taken := plan.Timing.Follow(p.At, watermark)
-	switch {
-	case !taken && keepLate && !plan.KeepsOwnWindows:
-		p.mishap = leftToBeDropped
-	case !taken:
-		p.At, p.mishap = max(c.estimate, watermark), movedForward
-	case c.outlastsLease(p.At, due, mtime.FromTime(now)):
-		p.At, p.mishap = mtime.FromTime(now), movedBack
+	p.At, p.Due, p.Waits = cmp.Or(e.Moved, own), course.Due, c.Record != nil && !duplicate
+	if p.Until = p.At; c.Record == nil {
+		return p
 	}
-	if p.mishap == movedForward || p.mishap == movedBack {
-		due, _ = plan.Timing.Follow(p.At, watermark)
+	if c.beforeClock != nil {
+		p.Due = c.beforeClock.Follow(p.At, e.Taken, false).Due
 	}
-	if plan.KeepsOwnWindows {
-		p.mishap = inItsWindow
+	if p.Due == p.At {
+		p.Due = rows.RoundUp(p.Due)
 	}
-	if p.Due = due; c.beforeClock != nil {
-		p.Due, _ = c.beforeClock.Follow(p.At, watermark)
+	if !c.timeMatters {
+		course.First = p.Due // So that nearby messages share an entry.
 	}
+	p.Until = max(min(p.At, course.First), e.Taken)
+	e.First, e.Due, e.Provisional, e.Written = course.First, p.Due, c.beforeClock != nil && !duplicate, duplicate
+	c.Record.Note(key, e)
+	if course.First == c.closed && !duplicate {
+		c.gather()
+	}
+	if m.DeliveryAttempt > 0 {
+		f.dueByAttempt[m.DeliveryAttempt] = max(f.dueByAttempt[m.DeliveryAttempt], p.Due)
+	}
+	p.Pane = c.stamp(e, key).Pane(typex.PaneOnTime)
 	return p
+}
+
+func (c *Clock) stamp(e progress.Entry, key progress.Key) rows.Stamp {
+	s := rows.Stamp{Taken: e.Taken, Flags: rows.OfMessage}
+	if e.Hurried {
+		s.Flags |= rows.Hurried
+	}
+	if c.KeepLateTimestamps && !c.Plan.KeepsOwnWindows {
+		s.Flags |= rows.DropsIfLate
+	}
+	if c.hasTimers {
+		s.Detail = int64(key.Hash & rows.DetailMask)
+	}
+	return s
+}
+
+// enter keeps a new message at its own time wherever the steps that follow allow that.
+func (c *Clock) enter(own mtime.Time, now time.Time) (e progress.Entry, course ackplan.Course, what mishap) {
+	timing, keepLate := c.Plan.Timing, c.KeepLateTimestamps
+	if !c.timeMatters && own < c.estimate && !keepLate {
+		e.Moved = c.estimate // Windows that the plan does not know of may follow.
+	}
+	if !c.timeMatters && c.Record == nil {
+		return e, course, inItsWindow
+	}
+	if e.Taken, e.Hurried = c.closed, c.full && timing.CanHurry(); c.Plan.Timeless {
+		e.Taken = c.estimate
+	}
+	course = timing.Follow(cmp.Or(e.Moved, own), e.Taken, e.Hurried)
+	if c.outlastsLease(own, course.Due, mtime.FromTime(now)) && !e.Hurried && timing.CanHurry() {
+		e.Hurried, course = true, timing.Follow(own, e.Taken, true)
+	}
+	switch {
+	case course.Expired && keepLate && !c.Plan.KeepsOwnWindows:
+		return e, course, leftToBeDropped
+	case course.Blocked:
+		e.Moved, what = max(c.estimate, e.Taken), movedForward
+	case c.outlastsLease(own, course.Due, mtime.FromTime(now)):
+		e.Moved, what = mtime.FromTime(now), movedBack
+	default:
+		return e, course, inItsWindow
+	}
+	return e, timing.Follow(e.Moved, e.Taken, e.Hurried), what
 }
 
 // outlastsLease reports whether a message from the future would have to be held
 // too long, since the watermark never passes the clock.
 func (c *Clock) outlastsLease(at, due, now mtime.Time) bool {
-	if at <= now || !c.ByEventTime() || due == ackplan.AtEndOfRead {
+	if at <= now || c.Record == nil || due == ackplan.AtEndOfRead {
 		return false
 	}
-	return due+c.lateness-now > mtime.FromDuration(c.longestWait-c.WatermarkDelay)
+	return due-now > mtime.FromDuration(c.longestWait-c.WatermarkDelay)
 }
 
 func (m mishap) explain() string {
-	allow := "allow for such messages with beam.AllowedLateness, or raise source.WatermarkDelay"
 	switch m {
 	case movedForward:
-		return "messages came after their windows had closed, and were moved to later ones: " + allow
+		return "messages came after their windows had closed, and were moved to later ones, since this pipeline cannot open a window again: raise source.WatermarkDelay"
 	case movedBack:
 		return "messages were too far in the future to be held until their windows close, and were moved to earlier ones: mend the producer's clock, or raise source.MaxLease"
+	case leftToBeDropped:
+		return "messages came after their windows had closed, so they are dropped, and acked: leave out source.KeepLateTimestamps, allow for such messages with beam.AllowedLateness, or raise source.WatermarkDelay"
 	default:
-		return "messages came after their windows had closed, so Beam drops them, and they are acked: leave out source.KeepLateTimestamps, " + allow
+		return "messages came again that the progress record has as counted, as after a crash or an outage, and are not counted twice; if a seek was to replay them, stop the job and seek with source.SeekToTime"
 	}
 }
 
-// noteMishap counts a message that is not in its own window, and logs the first of each kind.
-func (f *Feed) noteMishap(m *connector.Message, p Placement) {
-	if p.mishap == leftToBeDropped {
+// noteMishap counts a message that is not counted in its own window, and logs the first of each kind.
+func (f *Feed) noteMishap(m *connector.Message, what mishap) {
+	switch what {
+	case leftToBeDropped:
 		f.metrics.DroppedLate.Inc()
-	} else {
+	case repeated:
+		f.metrics.Recognised.Inc()
+	default:
 		f.metrics.Moved.Inc()
 	}
-	if f.mishaps[p.mishap].Add(1) == 1 {
-		logs.Warn(p.mishap.explain(), "subscription", f.from.Name(), "first", m.ID, "eventTime", m.EventTime, "watermark", f.estimator.Current())
+	if f.mishaps[what].Add(1) == 1 {
+		logs.Warn(what.explain(), "subscription", f.from.Name(), "first", m.ID, "eventTime", m.EventTime, "watermark", f.estimator.Current())
 	}
 }
 
@@ -128,7 +199,10 @@ type Feed struct {
 	from      *subscriber.Subscriber
 	metrics   *metrics.Source
 	estimator *watermark.Estimator
-	// mayHaveHidden says that a dead process may hold messages of windows that this one could close.
+	// hash is that of its name, and dueByAttempt the latest due time of its messages of each delivery attempt.
+	hash         uint64
+	dueByAttempt map[int]mtime.Time
+	// mayHaveHidden says that a dead process may hold messages of windows that this one could close, and no record lists them.
 	mayHaveHidden bool
 	// published is the watermark in Unix milliseconds, for scrapes; 0 is none.
 	published atomic.Int64
@@ -138,7 +212,10 @@ type Feed struct {
 
 // NewFeed returns a feed, which must be closed.
 func (c *Clock) NewFeed(from *subscriber.Subscriber, mayHaveHidden bool) *Feed {
-	f := &Feed{from: from, metrics: metrics.ForSource(from.Name()), estimator: watermark.New(c.WatermarkDelay), mayHaveHidden: mayHaveHidden}
+	f := &Feed{
+		from: from, metrics: metrics.ForSource(from.Name()), estimator: watermark.New(c.WatermarkDelay), mayHaveHidden: mayHaveHidden && c.Record == nil,
+		hash: xxhash.Sum64String(from.Name()), dueByAttempt: map[int]mtime.Time{},
+	}
 	f.untrack = f.metrics.WatermarkLag.Track(func() time.Time {
 		if millis := f.published.Load(); millis > 0 {
 			return time.UnixMilli(millis)
@@ -146,6 +223,10 @@ func (c *Clock) NewFeed(from *subscriber.Subscriber, mayHaveHidden bool) *Feed {
 		return time.Time{}
 	})
 	return f
+}
+
+func (f *Feed) keyOf(m *connector.Message) progress.Key {
+	return progress.KeyOf(f.hash, m.ID, m.PublishTime)
 }
 
 // Close logs, and so can block.

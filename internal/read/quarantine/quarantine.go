@@ -26,6 +26,9 @@ import (
 
 // A Quarantine belongs to one reader, and is for the goroutine that runs its turns.
 type Quarantine struct {
+	// OnRid is called for each message that goes where failures go. Set it before the first turn.
+	OnRid func(*connector.Message)
+
 	// key and deadLetters say where dead letters go. Their topic may be empty.
 	key         string
 	deadLetters publisher.Config
@@ -180,7 +183,7 @@ const mostDeliveryAttempts = 100
 // getRidOf is for a message that is to blame for its failures.
 func (q *Quarantine) getRidOf(ctx context.Context, s *suspectInHand, detail string) error {
 	m, topic := s.batch.Messages[0], q.deadLetters.Topic
-	if topic == "" {
+	if q.OnRid(&m); topic == "" {
 		return q.leaveToPolicy(s, detail)
 	}
 	_, hold := s.from.Issue(s.batch, acks.Publish)

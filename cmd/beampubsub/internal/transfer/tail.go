@@ -247,7 +247,7 @@ func (p *printer) render(ctx context.Context, in *intake, messages []connector.M
 			p.left--
 		}
 		if ok && !in.isDuplicate(m) {
-			_ = p.stamper.Stamp(m) // Only a strict one fails.
+			_, _ = p.stamper.Stamp(m) // Only a strict one fails.
 			text = p.format.Append(text, *m, p.terminal)
 			p.left--
 			p.warnOfLoss(m)

@@ -1,0 +1,83 @@
+package ackplan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window/trigger"
+
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
+)
+
+// frameOf describes a grouping. Its Size is zero in the global window.
+func (g *Graph) frameOf(grouping *graph.MultiEdge) rows.Frame {
+	strategy := windowing(grouping)
+	f := rows.Frame{Accumulates: strategy.AccumulationMode == window.Accumulating}
+	if inGlobalWindow(grouping) {
+		return f
+	}
+	f.Size, f.Lateness = mtime.FromDuration(strategy.Fn.Size), mtime.Time(strategy.AllowedLateness)
+	f.Fused = !slices.ContainsFunc(grouping.Input, func(in *graph.Inbound) bool { return !g.inReadsBundle(in.From) })
+	if _, once := strategy.Trigger.(*trigger.NeverTrigger); once || f.Accumulates {
+		f.Wait = f.Lateness
+	} else {
+		f.Grain = mtime.FromDuration(earlyEvery(strategy.Trigger))
+	}
+	return f
+}
+
+// inReadsBundle reports whether the elements of col are made in the bundle of a read.
+func (g *Graph) inReadsBundle(col *graph.Node) bool {
+	step := g.producers[col]
+	return isRead(step) || !shuffles(step) && g.inReadsBundle(step.Input[0].From)
+}
+
+// byCountEvery stands in for a trigger that counts elements.
+const byCountEvery = time.Second
+
+// earlyEvery returns about how often a trigger fires before the end of a window, or zero if it does not.
+func earlyEvery(t trigger.Trigger) (every time.Duration) {
+	var parts []trigger.Trigger
+	switch t := t.(type) {
+	case *trigger.AlwaysTrigger, *trigger.AfterCountTrigger, *trigger.AfterSynchronizedProcessingTimeTrigger:
+		return byCountEvery
+	case *trigger.AfterProcessingTimeTrigger:
+		for _, transform := range t.TimestampTransforms() {
+			switch transform := transform.(type) {
+			case trigger.DelayTransform:
+				every += time.Duration(transform.Delay) * time.Millisecond
+			case trigger.AlignToTransform:
+				every += time.Duration(transform.Period) * time.Millisecond
+			}
+		}
+		return max(every, time.Millisecond)
+	case *trigger.AfterEndOfWindowTrigger:
+		parts = append(parts, t.Early())
+	case *trigger.RepeatTrigger:
+		parts = append(parts, t.SubTrigger())
+	case *trigger.OrFinallyTrigger:
+		parts = append(parts, t.Main(), t.Finally())
+	case *trigger.AfterEachTrigger:
+		parts = t.Subtriggers()
+	case interface{ SubTriggers() []trigger.Trigger }:
+		parts = t.SubTriggers()
+	}
+	for _, part := range parts {
+		if d := earlyEvery(part); d > 0 && (every == 0 || d < every) {
+			every = d
+		}
+	}
+	return every
+}
+
+func hasDefaultTrigger(grouping *graph.MultiEdge) bool {
+	switch windowing(grouping).Trigger.(type) {
+	case trigger.DefaultTrigger, *trigger.DefaultTrigger, nil:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,165 @@
+package ackplan
+
+import (
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
+
+	"github.com/beampubsub/beampubsub/internal/beam/passage"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+)
+
+// These are the steps that carry out what package rows describes.
+
+func init() {
+	passage.Register[stretch]()
+	passage.Register[notePane]()
+	passage.Register[cutBack]()
+	passage.Register[gate]()
+	passage.Register[afterTimers]()
+	passage.Register[dropRepeats]()
+	passage.Register[watcher]()
+}
+
+// stretch comes just before a grouping. It makes each of an element's windows end
+// when its row is to be released, and gives the element that time. Prism goes through
+// all that a grouping holds whenever the watermark is ahead of its oldest element.
+type stretch struct{ Frame rows.Frame }
+
+func (s *stretch) Pass(e *passage.Element) error {
+	stamp, _ := rows.StampOf(e.Pane)
+	windows, at := e.Windows, e.Timestamp
+	e.Pane = typex.NoFiringPane()
+	for i, w := range windows {
+		end := w.MaxTimestamp()
+		if stamp.Flags&rows.DropsIfLate != 0 && end+s.Frame.Lateness < stamp.Taken {
+			continue
+		}
+		e.Windows, e.Timestamp = windows[i:i+1], s.Frame.Release(end, at, stamp.Taken, stamp.Flags&rows.Hurried != 0)
+		if stretched := e.Timestamp - s.Frame.Wait; stretched != end {
+			e.Windows = []typex.Window{window.IntervalWindow{Start: w.(window.IntervalWindow).Start, End: stretched + 1}}
+		}
+		if err := e.Emit(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// notePane comes before a Combine, whose output Beam gives no pane.
+type notePane struct{}
+
+func notedPane(e *passage.Element) *typex.PaneInfo {
+	return worker.Local[typex.PaneInfo](worker.BundleOf(e.Context), "grouped")
+}
+
+func (notePane) Pass(e *passage.Element) error {
+	*notedPane(e) = e.Pane
+	return e.Emit()
+}
+
+// cutBack comes just after a grouping or its Combine, and gives a row its own window again.
+type cutBack struct {
+	gate
+	// Noted says that a notePane has the row's pane.
+	Noted bool
+	Join  int
+}
+
+func (c *cutBack) Pass(e *passage.Element) error {
+	if c.Noted {
+		e.Pane = *notedPane(e)
+	}
+	if w, ok := e.Windows[0].(window.IntervalWindow); ok && c.Frame.Size > 0 && w.End-w.Start != c.Frame.Size {
+		own, timing := window.IntervalWindow{Start: w.Start, End: w.Start + c.Frame.Size}, typex.PaneLate
+		if w.End < own.End {
+			timing = typex.PaneEarly
+		}
+		e.Pane = rows.RowStamp(w.MaxTimestamp()+c.Frame.Wait, e.Pane.Index).Pane(timing)
+		e.Windows, e.Timestamp = []typex.Window{own}, own.MaxTimestamp()
+	}
+	// Such a pane would replace a fuller one. Its elements stay for the next.
+	if c.Frame.Accumulates && len(c.Reads) > 0 && rows.TableOf(e.Context).Record.Incomplete(c.Join) {
+		return e.Drop()
+	}
+	return c.gate.Pass(e)
+}
+
+// A gate drops what an earlier run has written. Some messages of those rows are
+// acked, so they would come again in part.
+type gate struct {
+	// Reads are the recorded reads that reach the gate, and Timing has the steps that follow it.
+	Reads  []int
+	Timing Timing
+	// Frame is that of the grouping before it, and Grouped says that there is one.
+	Frame   rows.Frame
+	Grouped bool
+	// Seals says that the next step changes a row's window or time, which may be all that names it.
+	Seals bool
+
+	written *mtime.Time
+}
+
+func (g *gate) Pass(e *passage.Element) error {
+	stamp, own := g.Frame.RowOf(e.Windows[0], e.Pane)
+	if !own && !g.Grouped {
+		return e.Emit()
+	}
+	if g.written == nil {
+		g.written = new(mtime.MinTimestamp)
+		for _, read := range g.Reads {
+			*g.written = max(*g.written, rows.TableOf(e.Context).Record.Read(read).WrittenEarlier())
+		}
+	}
+	if stamp.Taken <= *g.written && g.Timing.from(e, stamp.Taken).Due <= *g.written {
+		return e.Drop()
+	}
+	if g.Seals && stamp.Flags&rows.OfMessage == 0 {
+		e.Pane = stamp.From(e.Windows[0]).Pane(notEarly(e.Pane.Timing))
+	}
+	return e.Emit()
+}
+
+// notEarly returns the nearest timing whose pane has room for a whole stamp.
+func notEarly(timing typex.PaneTiming) typex.PaneTiming {
+	if timing == typex.PaneLate {
+		return timing
+	}
+	return typex.PaneOnTime
+}
+
+// from is [Timing.Follow] for an element that is in its windows already.
+func (t Timing) from(e *passage.Element, watermark mtime.Time) Course {
+	first, last := AtEndOfRead, mtime.MinTimestamp
+	for _, w := range e.Windows {
+		first, last = min(first, w.MaxTimestamp()), max(last, w.MaxTimestamp())
+	}
+	return t.follow(e.Timestamp, first, last, watermark, false)
+}
+
+// afterTimers takes the output of a step with timers, which Timing follows.
+type afterTimers struct{ Timing Timing }
+
+func (a *afterTimers) Pass(e *passage.Element) error {
+	calls := rows.CallsBefore(e.Context)
+	e.Pane = calls.Pane(e.Pane)
+	stamp, _ := rows.StampOf(e.Pane)
+	calls.Output(max(e.Timestamp, a.Timing.from(e, stamp.Taken).Due))
+	return e.Emit()
+}
+
+// dropRepeats comes before each shuffle that follows a read's own bundle.
+type dropRepeats struct{}
+
+func (dropRepeats) Pass(e *passage.Element) error {
+	if stamp, _ := rows.StampOf(e.Pane); stamp.Flags&rows.Repeat != 0 {
+		return nil
+	}
+	return e.Emit()
+}
+
+// A watcher runs beside a write, and emits nothing.
+type watcher struct{}
+
+func (watcher) Pass(*passage.Element) error { return nil }

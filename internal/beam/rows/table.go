@@ -1,0 +1,182 @@
+package rows
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strconv"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/metrics"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/read/progress"
+)
+
+// Steps describes the steps of a pipeline that come behind a grouping or have timers, by their transform IDs.
+type Steps map[string]Step
+
+// A Step is one of [Steps].
+type Step struct {
+	// Grouped says that it is behind a grouping, and Frame is that of the last one.
+	Grouped bool
+	Frame   Frame
+	// Reads are the numbers of the recorded reads that reach it, and Join is theirs.
+	Reads []int
+	Join  int
+	// Name is set if it has timers, and is the same in the next build of the program.
+	Name string
+	// Keeps is for how long after an element's time its message can stay unacked.
+	Keeps mtime.Time
+}
+
+// A Table is what the steps of a job need to name its rows.
+type Table struct {
+	Steps  Steps
+	Record *progress.Record
+	// ID names the rows that no read has a part in. A restart makes those again, whole.
+	ID string
+}
+
+type tableKey struct{}
+
+// Attach returns the context for the workers of t's job.
+func (t *Table) Attach(ctx context.Context) context.Context {
+	return context.WithValue(ctx, tableKey{}, t)
+}
+
+// TableOf returns the table of a DoFn's job. It is nil unless the job is on Prism.
+func TableOf(ctx context.Context) *Table {
+	t, _ := ctx.Value(tableKey{}).(*Table)
+	return t
+}
+
+// Row is documented as sink.Row.
+type Row struct {
+	WindowStart, WindowEnd time.Time
+	Part                   string
+	Version                int64
+}
+
+const versionAttribute = "window_version"
+
+var attributes = [...]string{"window_start", "window_end", "window_part", versionAttribute}
+
+// values are those of the row's attributes. The first two are empty in the global window.
+func (r Row) values() (values [len(attributes)]string) {
+	if !r.WindowEnd.IsZero() {
+		values[0], values[1] = r.WindowStart.Format(time.RFC3339Nano), r.WindowEnd.Format(time.RFC3339Nano)
+	}
+	values[2], values[3] = r.Part, strconv.FormatInt(r.Version, 10)
+	return values
+}
+
+// A Namer names the rows that one step gets. It is for the goroutine that runs the step.
+type Namer struct {
+	table *Table
+	Step
+
+	// The rows of a bundle mostly have the same name.
+	window typex.Window
+	pane   typex.PaneInfo
+	row    Row
+	// only has the attributes for a message with none of its own.
+	only map[string]string
+}
+
+// NamerOf returns the namer of the DoFn that was given ctx, or nil if no row reaches it.
+func NamerOf(ctx context.Context) *Namer {
+	if t := TableOf(ctx); t != nil {
+		if step := t.Steps[metrics.GetTransformID(ctx)]; step.Grouped {
+			return &Namer{table: t, Step: step}
+		}
+	}
+	return nil
+}
+
+// Name returns the identity of an element, unless it is no row. The row may be written once it has returned.
+func (n *Namer) Name(w typex.Window, pane typex.PaneInfo) (_ Row, isRow bool) {
+	if n.window != nil && pane == n.pane && w.Equals(n.window) {
+		return n.row, true
+	}
+	stamp, own := n.Frame.RowOf(w, pane)
+	if stamp.Flags&OfMessage != 0 {
+		return Row{}, false
+	}
+	row, epoch := Row{Part: n.table.ID}, n.table.Record.Epoch()
+	if len(n.Reads) > 0 {
+		row.Part = n.table.Record.Part(n.Join, stamp.Taken, n.Frame.Accumulates)
+	}
+	if own {
+		row.Part += "-" + strconv.FormatInt(int64(stamp.Taken), 36)
+	}
+	if stamp.origin() != 0 {
+		row.Part += "-" + strconv.FormatInt(stamp.origin(), 36)
+	}
+	if row.Version = epoch << indexBits; n.Frame.Accumulates {
+		row.Version += stamp.index()
+	} else if stamp.index() > 0 {
+		row.Part += "." + strconv.FormatInt(stamp.index(), 36)
+	}
+	if bounds, ok := w.(window.IntervalWindow); ok {
+		row.WindowStart, row.WindowEnd = bounds.Start.ToTime().UTC(), bounds.End.ToTime().UTC()
+	}
+	n.window, n.pane, n.row, n.only = w, pane, row, nil
+	return row, true
+}
+
+// Stamp gives a row's message its attributes, in place of any that it has. It changes no map.
+func (n *Namer) Stamp(w typex.Window, pane typex.PaneInfo, m *connector.Message) {
+	row, isRow := n.Name(w, pane)
+	if !isRow {
+		return
+	}
+	if n.only == nil {
+		n.only = map[string]string{}
+		for i, value := range row.values() {
+			if value != "" {
+				n.only[attributes[i]] = value
+			}
+		}
+	}
+	if len(m.Attributes) == 0 {
+		m.Attributes = n.only
+		return
+	}
+	m.Attributes = maps.Clone(m.Attributes)
+	delete(m.Attributes, attributes[0])
+	delete(m.Attributes, attributes[1])
+	maps.Copy(m.Attributes, n.only)
+}
+
+// AddFields returns a row's JSON object with its attributes as fields. It keeps
+// any of those that the object has, and leaves other values as they are.
+func (n *Namer) AddFields(w typex.Window, pane typex.PaneInfo, object []byte) []byte {
+	row, isRow := n.Name(w, pane)
+	if !isRow || !bytes.HasPrefix(object, []byte("{")) {
+		return object
+	}
+	var own map[string]json.RawMessage
+	if bytes.Contains(object, []byte(`"window_`)) {
+		_ = json.Unmarshal(object, &own) // An encoder has just made it.
+	}
+	fields := bytes.Clone(object[:len(object)-1])
+	for i, value := range row.values() {
+		if value == "" || own[attributes[i]] != nil {
+			continue
+		}
+		if len(fields) > 1 {
+			fields = append(fields, ',')
+		}
+		if attributes[i] != versionAttribute {
+			value = strconv.Quote(value)
+		}
+		fields = fmt.Appendf(fields, "%q:%s", attributes[i], value)
+	}
+	return append(fields, '}')
+}

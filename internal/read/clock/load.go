@@ -1,0 +1,137 @@
+package clock
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+
+	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
+	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
+)
+
+// What waits for the watermark is in the runner's memory. As it grows, a clock does
+// these things, each only if the one before is not enough:
+//
+//  1. It moves the watermark as far as what has been read allows, and has reading
+//     pause until that is written.
+//  2. At the limit, it closes the oldest windows early.
+//  3. If those end in the future, it has new messages written at once, as parts.
+//  4. It has reading pause until windows end.
+
+// The defaults of a read's limit. Prism takes some ten times as many bytes, and the reader 300 for each message.
+const (
+	DefaultHeldMessages = 2_000_000
+	DefaultHeldBytes    = 128 << 20
+)
+
+const (
+	// A clock begins to act at this share of the limit, and pauses for a release of this share of that.
+	firstShare, releaseShare = 1.0 / 4, 1.0 / 4
+	// writePatience is how long after a move of the watermark Prism may work unseen.
+	writePatience = 2 * time.Second
+	warnEvery     = time.Minute
+)
+
+// pressure is a clock's state for that.
+type pressure struct {
+	// pressed says that the watermark is to move as soon as it can, and full that the limit is reached.
+	pressed, full bool
+	warnedOfEarly time.Time
+}
+
+// Full reports whether the limit is reached.
+func (c *Clock) Full() bool { return c.full }
+
+// share returns how much of the limit a wait takes.
+func (c *Clock) share(w *acks.Wait) float64 {
+	if w.Due == ackplan.AtEndOfRead {
+		return 0 // Nothing can release it sooner.
+	}
+	return max(float64(w.Messages)/float64(c.HeldMessages), float64(w.Kept)/float64(c.HeldBytes))
+}
+
+// shares divides what is held: what the watermark has passed, what it could, and the rest.
+func (c *Clock) shares() (passed, ready, open float64) {
+	for w := range c.dues.All {
+		switch {
+		case w.Due < c.closed:
+			passed += c.share(w)
+		case w.Due < c.estimate || w.Due == c.closed:
+			ready += c.share(w)
+		default:
+			open += c.share(w)
+		}
+	}
+	return passed, ready, open
+}
+
+// Relieve reports whether a turn must take no messages. busy says that steps behind a shuffle are at work.
+func (c *Clock) Relieve(feeds []*Feed, busy bool) (pause bool) {
+	if c.Record == nil {
+		return false
+	}
+	passed, ready, open := c.shares()
+	held, wasFull, now := passed+ready+open, c.full, time.Now()
+	if c.pressed, c.full = false, false; held < firstShare {
+		return false
+	}
+	if c.waiting {
+		c.full = held >= 1
+		return now.Before(c.leasesEnd) // Then it must read on, to find what it waits for.
+	}
+	c.raiseAll(feeds, func(f *Feed) { f.estimator.Hurry(now) })
+	if passed, ready, open = c.shares(); open >= 1 {
+		until, forces := c.oldestPast(open-firstShare, mtime.FromTime(now.Add(-c.WatermarkDelay)))
+		if forces {
+			c.raiseAll(feeds, func(f *Feed) { f.estimator.Raise((until + 1).ToTime()) })
+		}
+		passed, ready, open = c.shares()
+		if c.full = open >= 1; forces || !wasFull && c.Plan.Timing.CanHurry() {
+			c.noteEarly(feeds[0], "the open windows hold as much as the read may keep in memory, so they are written early, in parts: combine before the grouping, use shorter windows, or raise source.WindowMemory")
+		}
+	}
+	const release = firstShare * releaseShare
+	// A timer can hold acks back until the watermark moves further, which only reading on brings about.
+	writes := busy || now.Sub(c.moved) < writePatience || held >= 1 && !c.Plan.Timing.Has(ackplan.StateHop)
+	c.pressed = ready >= release
+	return c.pressed || passed >= release && writes || open >= 1+firstShare
+}
+
+func (c *Clock) raiseAll(feeds []*Feed, raise func(*Feed)) {
+	slowest := mtime.MaxTimestamp
+	for _, f := range feeds {
+		raise(f)
+		slowest = min(slowest, mtime.FromTime(f.estimator.Current()))
+	}
+	c.estimate = max(c.estimate, slowest)
+}
+
+// oldestPast returns the due time by which a share of the open waits is released, or as much as is due before latest.
+func (c *Clock) oldestPast(share float64, latest mtime.Time) (until mtime.Time, found bool) {
+	type due struct {
+		at    mtime.Time
+		share float64
+	}
+	var dues []due
+	for w := range c.dues.All {
+		if w.Due >= c.estimate && w.Due > c.closed && w.Due < latest {
+			dues = append(dues, due{w.Due, c.share(w)})
+		}
+	}
+	slices.SortFunc(dues, func(a, b due) int { return cmp.Compare(a.at, b.at) })
+	for i := 0; i < len(dues) && share > 0; i++ {
+		until, share = dues[i].at, share-dues[i].share
+	}
+	return until, len(dues) > 0
+}
+
+// noteEarly counts that windows are closed before the watermark has reached them.
+func (c *Clock) noteEarly(f *Feed, why string) {
+	if f.metrics.ClosedEarly.Inc(); time.Since(c.warnedOfEarly) >= warnEvery {
+		c.warnedOfEarly = time.Now()
+		logs.Warn(why, "subscription", f.from.Name())
+	}
+}

@@ -1,0 +1,389 @@
+package progress
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+	"github.com/cespare/xxhash/v2"
+)
+
+const (
+	// remembered is for how much reading a written message is remembered after its ack.
+	remembered = 10 * time.Minute
+	// These bound how many are. The service seldom repeats a message whose ack it has
+	// confirmed, and must repeat one whose ack was lost.
+	mostAcked, mostDoubted = 250_000, 2_500_000
+)
+
+// A Key names a message. It has the publish time, since a restarted emulator uses its IDs again.
+type Key struct {
+	Hash uint64
+	Time int64
+}
+
+// KeyOf returns the key of a message, given the xxhash of its subscription's name.
+func KeyOf(subscription uint64, id string, published time.Time) Key {
+	return Key{subscription ^ xxhash.Sum64String(id), published.UnixNano()}
+}
+
+// An Entry says where a message was put.
+type Entry struct {
+	// Taken is the watermark under which it was read, and Moved its timestamp if that is not its own.
+	Taken   mtime.Time `json:"taken,omitempty"`
+	Moved   mtime.Time `json:"moved,omitempty"`
+	Hurried bool       `json:"hurried,omitempty"`
+	// Its rows are released from First to Due. A Provisional Due is put off once the mark has passed it.
+	First       mtime.Time `json:"first,omitempty"`
+	Due         mtime.Time `json:"due,omitempty"`
+	Provisional bool       `json:"provisional,omitempty"`
+	// Written says that nothing is left to do for it but its ack.
+	Written bool `json:"written,omitempty"`
+}
+
+// State is what the record knows of a message that has come.
+type State int
+
+// The states.
+const (
+	Unknown  State = iota
+	Expected       // An earlier run read it, and wrote nothing that stands in the way of reading it anew.
+	Replay         // An earlier run read it, and it must be put in the same place.
+	Held           // This run has it in a window.
+	Written        // All its rows are written.
+)
+
+// A cohort is messages with the same entry.
+type cohort struct {
+	Entry
+	// Elements says that the keys are those of [Read.Finish].
+	Elements bool `json:"elements,omitempty"`
+	// Doubted says that an ack of theirs may have been lost.
+	Doubted bool `json:"doubted,omitempty"`
+
+	number uint32
+	// keys may have some that have since moved on to a later cohort, which size leaves out.
+	keys []Key
+	size int
+	// earlier says that an earlier run read them, and needed that it may have written a row with them.
+	earlier, needed bool
+}
+
+// A Read is one read's share of a [Record], whose lock guards it.
+type Read struct {
+	record       *Record
+	number, join int
+
+	// index has a cohort's number, and not a pointer, which the collector would have to follow.
+	index      map[Key]uint32
+	cohorts    map[uint32]*cohort
+	lastNumber uint32
+	// open are the cohorts whose acks are not all answered. noting are those of the current turn, and last the latest.
+	open           []*cohort
+	noting         map[Entry]*cohort
+	last           *cohort
+	acked, doubted retired
+
+	// Every row up to mark is written, and every ack up to confirmed is answered.
+	mark, confirmed mtime.Time
+	// floor and writtenEarlier are fixed for a run. inPlace says that earlier messages keep their entries.
+	floor, writtenEarlier mtime.Time
+	inPlace               bool
+	// lease is the longest that this run has asked for, and earlierLease that may hide an earlier run's message.
+	lease, earlierLease time.Duration
+	// clock runs while the subscriptions are being read.
+	clock time.Duration
+}
+
+func newRead(record *Record, number, join int) *Read {
+	return &Read{record: record, number: number, join: join, index: map[Key]uint32{}, cohorts: map[uint32]*cohort{}, noting: map[Entry]*cohort{}, mark: none}
+}
+
+func (r *Read) lock() (unlock func()) {
+	r.record.mu.Lock()
+	return r.record.mu.Unlock
+}
+
+// Floor is the least watermark under which this run may take a new message.
+func (r *Read) Floor() mtime.Time { return r.floor }
+
+// WrittenEarlier is the mark with which this run began. It must not write those rows again, since some of their messages are acked.
+func (r *Read) WrittenEarlier() mtime.Time { return r.writtenEarlier }
+
+// Mark is the time up to which every row is written.
+func (r *Read) Mark() mtime.Time {
+	defer r.lock()()
+	return r.mark
+}
+
+// Look returns what is known of a message.
+func (r *Read) Look(key Key) (Entry, State) {
+	r.record.mu.Lock()
+	defer r.record.mu.Unlock()
+	number, known := r.index[key]
+	if !known {
+		return Entry{}, Unknown
+	}
+	switch c := r.cohorts[number]; {
+	case c.Written:
+		return c.Entry, Written
+	case !c.earlier:
+		return c.Entry, Held
+	case r.inPlace:
+		return c.Entry, Replay
+	default:
+		return c.Entry, Expected
+	}
+}
+
+// Note records where a message is being put. [Read.EndTurn] must follow before the runner has it.
+func (r *Read) Note(key Key, e Entry) {
+	r.record.mu.Lock()
+	defer r.record.mu.Unlock()
+	if r.last == nil || r.last.Entry != e {
+		if r.last = r.noting[e]; r.last == nil {
+			r.last = r.add(&cohort{Entry: e})
+			r.noting[e] = r.last
+		}
+	}
+	r.put(r.last, key)
+}
+
+// EndTurn writes down what was noted. read is for how long the subscriptions have
+// been read since the last turn, and lease the longest that has been asked for.
+func (r *Read) EndTurn(read, lease time.Duration) {
+	r.record.mu.Lock()
+	if lease > r.lease {
+		r.lease = lease
+		r.record.log(frame{Read: r.number, Lease: lease}, nil)
+	}
+	for _, c := range r.noting {
+		r.record.log(frame{Read: r.number, Cohort: c}, c.keys)
+	}
+	clear(r.noting)
+	r.last, r.clock = nil, r.clock+read
+	r.acked.trim(r, mostAcked, remembered)
+	r.doubted.trim(r, mostDoubted, remembered)
+	r.record.mu.Unlock()
+	r.record.write(false)
+}
+
+func (r *Read) add(c *cohort) *cohort {
+	r.lastNumber++
+	c.number, r.cohorts[r.lastNumber], r.open = r.lastNumber, c, append(r.open, c)
+	return c
+}
+
+func (r *Read) put(c *cohort, keys ...Key) {
+	for _, key := range keys {
+		if former, known := r.index[key]; known {
+			r.cohorts[former].size--
+		}
+		r.index[key] = c.number
+	}
+	c.keys, c.size = append(c.keys, keys...), c.size+len(keys)
+}
+
+// current returns the keys that are still c's.
+func (r *Read) current(c *cohort) []Key {
+	if c.size < len(c.keys) {
+		c.keys = slices.DeleteFunc(c.keys, func(key Key) bool { return r.index[key] != c.number })
+	}
+	return c.keys
+}
+
+func (r *Read) forget(c *cohort) {
+	for _, key := range r.current(c) {
+		delete(r.index, key)
+	}
+	delete(r.cohorts, c.number)
+}
+
+func (r *Read) forgetOpen(gone func(*cohort) bool) {
+	r.open = slices.DeleteFunc(r.open, func(c *cohort) bool {
+		if !gone(c) {
+			return false
+		}
+		r.forget(c)
+		return true
+	})
+}
+
+// Advance records that every write has passed t. It must return before the acks that
+// follow from that are sent. postpone gives the final time of a Provisional one.
+func (r *Read) Advance(t mtime.Time, postpone func(mtime.Time) mtime.Time) {
+	r.record.mu.Lock()
+	for _, c := range r.open {
+		if c.Provisional && c.Due <= t && !c.earlier {
+			c.Due, c.Provisional = postpone(c.Due), false
+			r.record.log(frame{Read: r.number, Cohort: c}, r.current(c))
+		}
+	}
+	if t > r.mark {
+		r.record.log(frame{Read: r.number, Mark: &t}, nil)
+		r.record.dropPastParts(r.join)
+	}
+	r.record.mu.Unlock()
+	r.record.write(true)
+}
+
+func (r *Read) moveMark(t mtime.Time) {
+	r.mark = t
+	for _, c := range r.open {
+		c.Written = c.Written || c.Due <= t && !c.Provisional && !c.Elements
+	}
+}
+
+// Confirm records that the acks of all written messages due before a time are
+// answered. lost says that since the last call some ack was refused, or some lease ran out.
+func (r *Read) Confirm(before mtime.Time, lost bool) {
+	defer r.lock()()
+	if t := min(before-1, r.mark); t > r.confirmed || lost {
+		r.record.log(frame{Read: r.number, Confirmed: &t, Lost: lost}, nil)
+	}
+}
+
+func (r *Read) confirm(t mtime.Time, lost bool) {
+	r.confirmed = t
+	r.open = slices.DeleteFunc(r.open, func(c *cohort) bool {
+		c.Doubted = c.Doubted || lost
+		done := c.Due <= t && (c.Written || c.Elements) && r.noting[c.Entry] != c
+		if done {
+			r.retire(c)
+		}
+		return done
+	})
+}
+
+func (r *Read) retire(c *cohort) {
+	switch {
+	case c.Elements:
+		r.forget(c)
+	case c.Doubted:
+		r.doubted.add(c, r.clock)
+	default:
+		r.acked.add(c, r.clock)
+	}
+}
+
+// retired are written cohorts, in the order of their acks.
+type retired struct {
+	cohorts []retiree
+	size    int
+}
+
+type retiree struct {
+	*cohort
+	size  int
+	since time.Duration // By the read's clock.
+}
+
+func (l *retired) add(c *cohort, now time.Duration) {
+	l.cohorts, l.size = append(l.cohorts, retiree{c, c.size, now}), l.size+c.size
+}
+
+func (l *retired) trim(r *Read, most int, age time.Duration) {
+	for len(l.cohorts) > 0 && (l.size > most || r.clock-l.cohorts[0].since >= age) {
+		l.size -= l.cohorts[0].size
+		r.forget(l.cohorts[0].cohort)
+		l.cohorts[0], l.cohorts = retiree{}, l.cohorts[1:]
+	}
+}
+
+// Finish records that a step with timers has put out all that it made of some elements,
+// which is written once the mark passes done. Their messages are due by until. It does not block.
+func (r *Read) Finish(keys []Key, done, until mtime.Time) {
+	defer r.lock()()
+	r.record.log(frame{Read: r.number, Cohort: &cohort{Entry: Entry{First: done, Due: until}, Elements: true}}, keys)
+}
+
+// Omit is for a message that will never be emitted, so that no start waits for it.
+func (r *Read) Omit(key Key) {
+	defer r.lock()()
+	if number, known := r.index[key]; known && !r.cohorts[number].Written {
+		r.record.log(frame{Read: r.number, Omitted: true}, []Key{key})
+	}
+}
+
+func (r *Read) omit(keys []Key) {
+	gone := r.add(new(cohort))
+	r.put(gone, keys...)
+	r.forgetOpen(func(c *cohort) bool { return c == gone })
+}
+
+// beginRun turns all that is open into an earlier run's.
+func (r *Read) beginRun(stopped bool) {
+	clear(r.noting)
+	if r.last, r.inPlace, r.earlierLease = nil, true, max(r.earlierLease, r.lease); stopped {
+		r.earlierLease = 0
+	}
+	r.lease = 0
+	r.forgetOpen(func(c *cohort) bool { return c.size == 0 || c.Elements && !c.Written && c.First > r.mark })
+	r.open = slices.DeleteFunc(r.open, func(c *cohort) bool {
+		if c.earlier = true; c.Elements {
+			c.Written = true
+		} else if c.Written {
+			c.Doubted = true
+			r.retire(c)
+		}
+		return c.Written && !c.Elements
+	})
+}
+
+// startAfresh is for a run that will repeat no row.
+func (r *Read) startAfresh() {
+	r.mark, r.floor, r.inPlace = none, none, false
+	r.forgetOpen(func(c *cohort) bool { return c.Elements })
+	for _, c := range r.open {
+		c.First, c.Due = endOfTime, endOfTime // They are in no row any more.
+	}
+}
+
+// awaited yields the cohorts with messages that an earlier run cannot have acked, and that have not come back.
+func (r *Read) awaited(yield func(*cohort) bool) {
+	for _, c := range r.open {
+		if !c.earlier || c.size > 0 && !c.Elements && !yield(c) {
+			return
+		}
+	}
+}
+
+// Missing describes the messages of earlier runs that have yet to come back.
+type Missing struct {
+	// Needed counts those that may be in a row that was written.
+	Messages, Needed int
+	// Lease is for how long they may be hidden.
+	Lease time.Duration
+	// Died is when a process that crashed was last alive. It may have held messages that it had not noted.
+	Died time.Time
+}
+
+// Missing returns what must come back before a window closes.
+func (r *Read) Missing() Missing {
+	defer r.lock()()
+	return r.awaiting()
+}
+
+func (r *Read) awaiting() Missing {
+	m := Missing{Lease: r.earlierLease, Died: r.record.died}
+	for c := range r.awaited {
+		if m.Messages += c.size; c.needed {
+			m.Needed += c.size
+		}
+	}
+	return m
+}
+
+// EndWait must come before the watermark moves. What is still missing is forgotten,
+// or the mark would vouch for rows that lack it. If rows may have had it, they get new parts.
+func (r *Read) EndWait() {
+	r.record.mu.Lock()
+	missing := r.awaiting()
+	r.earlierLease = 0
+	r.forgetOpen(func(c *cohort) bool { return c.earlier && !c.Elements })
+	maps.DeleteFunc(r.record.parts, func(_ release, p *part) bool { return missing.Needed > 0 && p.Join == r.join && p.ID != r.record.id })
+	r.record.outdated = r.record.outdated || missing.Messages > 0
+	r.record.mu.Unlock()
+	r.record.write(false)
+}
