@@ -2,6 +2,7 @@ package pipelines_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log"
 	"slices"
@@ -45,12 +46,14 @@ func ExampleCount() {
 	}
 
 	rows, _ := server.Receive(ctx, "counts-in", 2)
-	for _, row := range slices.Sorted(slices.Values(pubsubtest.Payloads(rows))) {
-		fmt.Println(row)
+	for _, text := range slices.Sorted(slices.Values(pubsubtest.Payloads(rows))) {
+		var row pipelines.CountRow
+		_ = json.Unmarshal([]byte(text), &row)
+		fmt.Println(row.Key, row.WindowStart.Format(time.TimeOnly), row.Count)
 	}
 	// Output:
-	// {"key":"cart","windowStart":"2024-05-01T12:01:00Z","windowEnd":"2024-05-01T12:02:00Z","count":1}
-	// {"key":"home","windowStart":"2024-05-01T12:00:00Z","windowEnd":"2024-05-01T12:01:00Z","count":2}
+	// cart 12:01:00 1
+	// home 12:00:00 2
 }
 
 func TestCountRefusesWindowsThatCannotWork(t *testing.T) {
@@ -92,9 +95,11 @@ func TestCountKeepsAMessagesOwnWindowHoweverLate(t *testing.T) {
 
 	// The key begins as those do that carry a window.
 	ps.Publish("clicks", connector.Message{Attributes: map[string]string{"page": "\x007 up", "at": "2024-05-01T12:00:10.5Z"}})
-	const want = `{"key":"\u00007 up","windowStart":"2024-05-01T12:00:10Z","windowEnd":"2024-05-01T12:00:11Z","count":1}`
-	if got := string(ps.Await("counts-in", 1)[0].Data); got != want {
-		t.Errorf("got %s, want %s", got, want)
+	got := ps.Await("counts-in", 1)[0]
+	want := fmt.Sprintf(`{"key":"\u00007 up","windowStart":"2024-05-01T12:00:10Z","windowEnd":"2024-05-01T12:00:11Z","count":1,"windowPart":%q,"windowVersion":%s}`,
+		got.Attributes["window_part"], got.Attributes["window_version"])
+	if string(got.Data) != want || got.Attributes["window_start"] != "2024-05-01T12:00:10Z" {
+		t.Errorf("got %s with %v, want %s", got.Data, got.Attributes, want)
 	}
 	stop()
 	if err := <-stopped; err != nil {

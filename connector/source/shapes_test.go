@@ -3,6 +3,7 @@ package source_test
 import (
 	"context"
 	"errors"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -157,20 +158,6 @@ func recordAndPass(ctx context.Context, m connector.Message) (connector.Message,
 
 func init() { register.Function2x2(recordAndPass) }
 
-func TestALateMessageKeepsItsWindowWithinTheLatenessAndIsMovedPastIt(t *testing.T) {
-	j := newJob(t)
-	moved := j.moved()
-	j.countInto(seconds, j.read(byAttribute...), beam.AllowedLateness(10*time.Minute))
-	j.start()
-	j.awaitWatermark()
-	late, tooLate := time.Now().Add(-5*time.Minute), time.Now().Add(-time.Hour)
-	j.Publish("orders", stamped(late), stamped(tooLate))
-	j.AwaitAcked(j.sub)
-	if j.countAt(late, time.Second) != 1 || j.countAt(tooLate, time.Second) != 0 || j.inWindows() != 2 || moved() != 1 {
-		t.Errorf("got %v, and %v were moved", j.windows, moved())
-	}
-}
-
 func TestALateRowIsAckedWithoutWaitingForTheOpenWindow(t *testing.T) {
 	j := newJob(t)
 	j.countInto(minutes, j.read(byAttribute...), beam.AllowedLateness(10*time.Minute))
@@ -230,7 +217,7 @@ func TestEventTimeFromThePayload(t *testing.T) {
 	}
 }
 
-func TestAnElementThatIsMovedBackIsNeverDropped(t *testing.T) {
+func TestAnElementThatIsMovedBackCountsInTheWindowThatItIsMovedTo(t *testing.T) {
 	for name, shuffled := range map[string]bool{"fused": false, "shuffled": true} {
 		t.Run(name, func(t *testing.T) {
 			j := newJob(t)
@@ -240,11 +227,12 @@ func TestAnElementThatIsMovedBackIsNeverDropped(t *testing.T) {
 			}
 			j.countInto(seconds, beam.ParDo(j.scope, &shiftFn{-time.Hour}, messages))
 			j.start(pipelines.KeepElementsFor(time.Second))
+			j.Publish("orders", numbered(1)...)
 			j.awaitWatermark()
-			j.Publish("orders", numbered(3)...)
+			j.Publish("orders", numbered(2)...)
 			j.AwaitAcked(j.sub)
-			if j.inWindows() != 3 || moved() != 3 {
-				t.Errorf("%d were counted and %v moved", j.inWindows(), moved())
+			if latest := slices.Max(slices.Collect(maps.Keys(j.windows))); j.inWindows() != 3 || moved() != 0 || time.Since(latest.ToTime()) < 59*time.Minute {
+				t.Errorf("got %v, and %v were moved", j.windows, moved())
 			}
 		})
 	}

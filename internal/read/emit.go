@@ -152,8 +152,8 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		f.metrics.Late.Add(float64(late))
 		f.metrics.Duplicates.Add(float64(duplicates))
 	}()
-	now := time.Now()
-	for i := 0; i < len(batch.Messages) && (i == 0 || !t.over.Load() && !t.hasEnough()); i++ {
+	now, metBefore := time.Now(), t.metStopAfter() // If so, the batch has only messages that it waits for.
+	for i := 0; i < len(batch.Messages) && (i == 0 || !t.over.Load() && t.metStopAfter() == metBefore); i++ {
 		m := &batch.Messages[i]
 		isNew := t.tickets.Next(m, now)
 		if unusable, err := f.stamper.Stamp(m); err != nil {

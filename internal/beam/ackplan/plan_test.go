@@ -99,7 +99,8 @@ func TestVerdictsOnEachRunner(t *testing.T) {
 		"state":                   {func(b *builder) { b.keep(b.read()) }, "ackplan_test.bufferFn has state", holds},
 		"sessions":                {func(b *builder) { b.write(b.count(window.NewSessions(time.Minute), b.read())) }, "session windows", holds},
 		"the global window":       {func(b *builder) { b.write(b.count(window.NewGlobalWindows(), b.read())) }, "global window", holds},
-		"an hour of lateness":     {func(b *builder) { b.write(b.count(minutes, b.read(), lateness)) }, "source.MaxLease above 1h1m2s", holds},
+		"an hour of lateness":     {func(b *builder) { b.write(b.count(minutes, b.read(), lateness)) }, runs, holds},
+		"and panes that keep it":  {func(b *builder) { b.write(b.count(minutes, b.read(), lateness, beam.PanesAccumulate())) }, "source.MaxLease above 1h1m2s", holds},
 		"new timestamps":          {func(b *builder) { b.write(b.count(minutes, b.do(restamp, b.read()))) }, "sets timestamps", holds},
 		"one file":                {func(b *builder) { textio.Write(b.Scope, "f", b.count(minutes, b.read())) }, "one file", "one file"},
 		"messages as a side input": {func(b *builder) {

@@ -57,8 +57,11 @@ func Register[T any, F interface {
 	*T
 	Func
 }]() {
-	funcs[reflect.TypeFor[T]().String()] = reflect.TypeFor[T]()
+	funcs[nameOf(reflect.TypeFor[T]())] = reflect.TypeFor[T]()
 }
+
+// nameOf is what Beam would call a DoFn of that type.
+func nameOf(t reflect.Type) string { return t.PkgPath() + "." + t.Name() }
 
 // Through returns the elements of col that f emits, with the same type and coder.
 func Through(s beam.Scope, col beam.PCollection, f Func) beam.PCollection {
@@ -70,7 +73,7 @@ func Through(s beam.Scope, col beam.PCollection, f Func) beam.PCollection {
 		params = append(params, slices.Repeat([]reflect.Type{reflect.TypeFor[group]()}, len(parts)-1)...)
 	}
 	signature := reflect.FuncOf(append(params, reflect.TypeFor[output]()), []reflect.Type{reflectx.Error}, false)
-	fn, err := graph.NewDoFn(&graph.DynFn{Name: reflectx.SkipPtr(reflect.TypeOf(f)).String(), T: signature, Data: must(json.Marshal(f)), Gen: newStep})
+	fn, err := graph.NewDoFn(&graph.DynFn{Name: nameOf(reflectx.SkipPtr(reflect.TypeOf(f))), T: signature, Data: must(json.Marshal(f)), Gen: newStep})
 	return graphedit.Keeping(s, col, must(fn, err))
 }
 

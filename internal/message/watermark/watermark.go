@@ -41,8 +41,8 @@ type Estimator struct {
 	// ceiling is the furthest that any one message has let the watermark go.
 	ceiling time.Time
 	samples []sample
-	// newest is the latest event time of all, and lastOldest the oldest of the latest sample.
-	newest, lastOldest time.Time
+	// newest is the latest event time of all.
+	newest time.Time
 	// fresh and late sum up what was observed since the last Advance.
 	fresh sample
 	late  bool
@@ -103,9 +103,15 @@ func (e *Estimator) ObserveAnswer() { e.late = true }
 // ReadFor returns for how long the subscription has been read, and has answered.
 func (e *Estimator) ReadFor() time.Duration { return e.clock }
 
-// Hurry moves the watermark to the latest deliveries, with no allowance for a backlog's disorder.
-func (e *Estimator) Hurry(now time.Time) {
-	e.Raise(earlier(e.lastOldest, earlier(e.newest, now).Add(-e.delay)))
+// Hurry moves the watermark with no more allowance for a backlog's disorder than the latest n messages show.
+func (e *Estimator) Hurry(now time.Time, n int) {
+	next := earlier(e.newest, now).Add(-e.delay)
+	for _, s := range e.samples {
+		if !s.oldest.IsZero() && s.messages-sampleMessages > e.messages-n {
+			next = earlier(next, s.oldest)
+		}
+	}
+	e.Raise(next)
 }
 
 // Advance moves the watermark, given the subscriber's Quiet, and returns it.
@@ -117,7 +123,7 @@ func (e *Estimator) Advance(now time.Time, quiet time.Duration, confirmed time.T
 	}
 	e.advanced = now
 	if fresh := e.fresh; !fresh.oldest.IsZero() {
-		e.patience, e.lastOldest = fresh.clock, fresh.oldest
+		e.patience = fresh.clock
 		if e.current.IsZero() && len(e.samples) == 0 {
 			// The first delivery can be from anywhere in a backlog, so there is no
 			// watermark at first. That delays no window: its own sample holds them as long.

@@ -28,8 +28,8 @@ const (
 )
 
 const (
-	// A clock begins to act at this share of the limit, and pauses for a release of this share of that.
-	firstShare, releaseShare = 1.0 / 4, 1.0 / 4
+	// A clock begins to act at firstShare of the limit, and pauses once release of it can be written.
+	firstShare, release = 1.0 / 4, 1.0 / 16
 	// writePatience is how long after a move of the watermark Prism may work unseen.
 	writePatience = 2 * time.Second
 	warnEvery     = time.Minute
@@ -82,7 +82,8 @@ func (c *Clock) Relieve(feeds []*Feed, busy bool) (pause bool) {
 		c.full = held >= 1
 		return now.Before(c.leasesEnd) // Then it must read on, to find what it waits for.
 	}
-	c.raiseAll(feeds, func(f *Feed) { f.estimator.Hurry(now) })
+	latest := int(float64(c.held)*(firstShare-2*release)/held)/len(feeds) + 1
+	c.raiseAll(feeds, func(f *Feed) { f.estimator.Hurry(now, latest) })
 	if passed, ready, open = c.shares(); open >= 1 {
 		until, forces := c.oldestPast(open-firstShare, mtime.FromTime(now.Add(-c.WatermarkDelay)))
 		if forces {
@@ -93,7 +94,6 @@ func (c *Clock) Relieve(feeds []*Feed, busy bool) (pause bool) {
 			c.noteEarly(feeds[0], "the open windows hold as much as the read may keep in memory, so they are written early, in parts: combine before the grouping, use shorter windows, or raise source.WindowMemory")
 		}
 	}
-	const release = firstShare * releaseShare
 	// A timer can hold acks back until the watermark moves further, which only reading on brings about.
 	writes := busy || now.Sub(c.moved) < writePatience || held >= 1 && !c.Plan.Timing.Has(ackplan.StateHop)
 	c.pressed = ready >= release
