@@ -26,7 +26,7 @@ type Message struct {
 	PublishTime time.Time
 
 	// EventTime is the message's own time. It differs from the element's
-	// timestamp when the message came late and was raised to the watermark.
+	// timestamp when the message came late and had to be raised to the watermark.
 	EventTime time.Time
 
 	// DeliveryAttempt counts from 1. It is 0 unless the subscription has a

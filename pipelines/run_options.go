@@ -69,7 +69,7 @@ const (
 	// next run writes each window whole. It works only on Prism.
 	HandBackWindows = OpenWindows(launch.HandBackWindows)
 	// FireWindows writes them as they are, and acks their messages. The next run
-	// may write a second row for the same window.
+	// may write a further part of the same window.
 	FireWindows = OpenWindows(launch.FireWindows)
 	// KeepWindows keeps them, and all other state, in a savepoint, from which the
 	// next run goes on, even with a newer build. It needs a [Flink.JobName].

@@ -38,6 +38,8 @@ func ExampleSnapshot() {
 	// beampubsub_lookup_failures_unreported_total 0
 	// beampubsub_span_exporter_shutdowns_abandoned_total 0
 	// beampubsub_span_exporter_failures_unreported_total 0
+	// beampubsub_progress_record_shutdowns_abandoned_total 0
+	// beampubsub_progress_record_failures_unreported_total 0
 }
 
 func ExampleCollector() {
@@ -45,7 +47,7 @@ func ExampleCollector() {
 	registry.MustRegister(residue.Collector())
 	families, _ := registry.Gather()
 	fmt.Println(len(families), "metrics")
-	// Output: 17 metrics
+	// Output: 19 metrics
 }
 
 func wantAboveZero(t *testing.T, want map[string]float64) {

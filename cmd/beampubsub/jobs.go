@@ -15,6 +15,7 @@ import (
 	"github.com/beampubsub/beampubsub/cmd/beampubsub/internal/progress"
 	"github.com/beampubsub/beampubsub/connector/source"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
+	"github.com/beampubsub/beampubsub/internal/read/clock"
 	"github.com/beampubsub/beampubsub/pipelines"
 )
 
@@ -53,6 +54,7 @@ func (a *app) count() *cobra.Command {
 		count  pipelines.Count
 		delay  time.Duration
 		atStop string
+		most   int
 	)
 	cmd := &cobra.Command{
 		Use:   "count --subscription S --topic T --window D",
@@ -60,8 +62,9 @@ func (a *app) count() *cobra.Command {
 		Long: `Publish {"key","windowStart","windowEnd","count"} for each fixed window of event
 time and each value of --key-attribute. A message is counted in its own window,
 and acked only once its row is published, or on Flink once a checkpoint holds
-it. Late messages, and a stop that fires open windows, give further rows for a
-window: they add up.`,
+it. On Prism each row also has "windowPart" and "windowVersion". Late messages,
+and a stop that fires open windows, give a window further parts: keep each
+part's highest version, and add the parts up.`,
 		Example: `  beampubsub count --project shop --subscription clicks-in --topic clicks-per-minute \
       --window 1m --key-attribute page`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -71,6 +74,9 @@ window: they add up.`,
 			count.Subscription, count.Topic, count.Read, count.Write = f.reading.Subscription, f.writing.Topic, f.sourceOptions(), f.sinkOptions()
 			if delay > 0 {
 				count.Read = append(count.Read, source.WatermarkDelay(delay))
+			}
+			if count.Read = append(count.Read, source.WindowMemory(most, 0)); f.deadLetterTopic != "" {
+				count.Read = append(count.Read, source.DeadLetterTopic(f.deadLetterTopic))
 			}
 			if count.Exact && !cmd.Flags().Changed("at-stop") {
 				atStop = "keep"
@@ -93,6 +99,7 @@ window: they add up.`,
 	cmd.Flags().Var(duration(&count.Window, 0), "window", "the length of a window (required)")
 	cmd.Flags().StringVar(&count.KeyAttribute, "key-attribute", "", "count each value of the attribute `NAME` apart")
 	cmd.Flags().Var(duration(&delay, 0), "watermark-delay", "how far out of order messages may come (default 2s, or 1m with --timestamp-attribute)")
+	cmd.Flags().Var(integer(&most, clock.DefaultHeldMessages, 1, math.MaxInt), "window-messages", "on Prism: how many messages open windows may hold before they are written early, as parts")
 	cmd.Flags().StringVar(&atStop, "at-stop", "fire", "`fire|hand-back|keep` open windows at a stop; handed back or kept, they are counted whole by the next run")
 	completeWith(cmd, "at-stop", "fire", "hand-back", "keep")
 	cmd.Flags().BoolVar(&count.Exact, "exact", false, "on Flink, with --job-name: count no message twice, give each row an id, and keep open windows at a stop")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -272,8 +273,12 @@ func TestArchivedMessagesAndFailuresFallInTheirOwnWindows(t *testing.T) {
 	archive.Write(j.scope, rows, beam.ParDo(j.scope, toRow, counts), archive.EncodeJSON())
 	j.must(j.run())
 	got, _ := linesIn(rows, ".ndjson")
+	identity := regexp.MustCompile(`,"window_start":"[-\d]+T(\d+):00:00Z","window_end":"[^"]+","window_part":"\w+","window_version":\d+}$`)
+	for i, row := range got {
+		got[i] = identity.ReplaceAllString(row, "} from $1")
+	}
 	slices.Sort(got)
-	if want := []string{`{"Hour":10,"Data":"a","Count":2}`, `{"Hour":7,"Data":"b","Count":2}`, `{"Hour":9,"Data":"a","Count":4}`}; !slices.Equal(got, want) {
+	if want := []string{`{"Hour":10,"Data":"a","Count":2} from 10`, `{"Hour":7,"Data":"b","Count":2} from 07`, `{"Hour":9,"Data":"a","Count":4} from 09`}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

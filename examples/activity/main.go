@@ -31,9 +31,8 @@ const (
 	longestVisit = 10 * time.Minute
 )
 
-// Visit is what this pipeline publishes. After a restart, the clicks that were
-// not yet acknowledged are summed up again: of a user's visits that end at the
-// same time, keep the one with the most clicks.
+// Visit is what this pipeline publishes. A crash can repeat one: of a user's
+// visits that end at the same time, keep the one with the most clicks.
 type Visit struct {
 	User   string    `json:"user"`
 	Start  time.Time `json:"start"`

@@ -30,9 +30,8 @@ type Sale struct {
 	Cents int64  `json:"cents"`
 }
 
-// Revenue is what this pipeline publishes. Sales that come late give their
-// minute a further row, which adds to the first. A crash between publishing a
-// row and acknowledging its sales repeats it.
+// Revenue is what this pipeline publishes. Sales that come late give their minute
+// a further part, and a crash can repeat one: the attribute window_part tells which.
 type Revenue struct {
 	Store  string    `json:"store"`
 	Minute time.Time `json:"minute"`
@@ -67,7 +66,7 @@ func newPipeline(conn connector.Connection, project string, reading ...source.Op
 	decoded, undecodable := source.DecodeJSON[Sale](s, messages)
 	sink.WriteDeadLetters(s, dead, undecodable, sink.Connect(conn))
 
-	byMinute := beam.WindowInto(s, minutes, beam.ParDo(s, byStore, decoded), beam.AllowedLateness(30*time.Minute))
+	byMinute := beam.WindowInto(s, minutes, beam.ParDo(s, byStore, decoded))
 	totals := stats.SumPerKey(s, byMinute)
 	sink.Write(s, revenue, beam.ParDo(s, toRevenue, totals), sink.Connect(conn), sink.EncodeJSON())
 	return p

@@ -54,7 +54,7 @@ var sources = newTable("source", "subscription", func(s series) *Source {
 		AckFailures:        s.counter("ack_failures_total", "Messages whose acknowledgement failed for good; the service may redeliver them."),
 		Late:               s.counter("messages_late_total", "Messages whose event time was behind the watermark."),
 		Moved:              s.counter("messages_moved_total", "Messages, or elements made from them, that were moved out of their own window."),
-		DroppedLate:        s.counter("messages_dropped_late_total", "Messages left in a window that had closed, so that Beam drops them."),
+		DroppedLate:        s.counter("messages_dropped_late_total", "Messages left in a window that had closed, from which they are dropped."),
 		Duplicates:         s.counter("messages_duplicate_total", "Messages removed as duplicates by their ID attribute."),
 		Rejoined:           s.counter("messages_rejoined_total", "Redeliveries that were not read, because the first copy was still held."),
 		Recognised:         s.counter("messages_recognised_total", "Redeliveries that were kept out of windows, because the progress record has them as counted."),

@@ -149,7 +149,7 @@ func (a *afterTimers) Pass(e *passage.Element) error {
 	return e.Emit()
 }
 
-// dropRepeats comes before each shuffle that follows a read's own bundle.
+// dropRepeats comes before each shuffle that leads from a read's own bundle to a grouping or state.
 type dropRepeats struct{}
 
 func (dropRepeats) Pass(e *passage.Element) error {

@@ -88,7 +88,8 @@ func (w *wiring) precede(step *graph.MultiEdge) {
 		if !w.reached[step] {
 			continue
 		}
-		if shuffles(step) && w.inReadsBundle(in.From) && slices.ContainsFunc(w.recorded, func(r *read) bool { return r.plan.Outlasts && r.reached[step] }) {
+		repeats := slices.ContainsFunc(w.recorded, func(r *read) bool { return r.plan.Outlasts && r.reached[step] })
+		if repeats && shuffles(step) && w.inReadsBundle(in.From) && w.first(w.from(step), makesRows) != nil {
 			w.insert(step, i, dropRepeats{})
 		}
 		if w.isGuarded(step) {

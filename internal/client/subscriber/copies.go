@@ -96,6 +96,7 @@ func (c *copies) remember(l *Lease) {
 // read from the connection. The time that was lost is not idleness.
 func (s *Subscriber) noteLapse(now time.Time) {
 	s.copies.lastLapse, s.quietSince = now, now
+	s.lost.Store(true) // The service accepts the ack of a lease that has run out, and may still deliver the message.
 	for l := range s.kept {
 		s.copies.watch(l)
 	}

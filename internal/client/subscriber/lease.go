@@ -306,7 +306,7 @@ func (s *Subscriber) LongestLease() time.Duration {
 	return max(s.longestLease, s.extensionAt(s.config.MaxLease))
 }
 
-// TakeLoss reports whether, since the last call, an ack has failed or a lease has reached its maximum age.
+// TakeLoss reports whether, since the last call, an ack has failed or a lease may have run out.
 func (s *Subscriber) TakeLoss() bool { return s.lost.Swap(false) }
 
 // Divide parts a batch into the messages that are wanted, and the lease on the rest, which is set aside. Either may be nil.

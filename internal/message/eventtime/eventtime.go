@@ -104,7 +104,7 @@ func (s *Stamper) fallBack(m *connector.Message, cause error) (unusable, err err
 	case misplaced && s.SetsAside:
 		warning, unusable = "a timestamp is unusable, so the message goes to the dead-letter topic", fmt.Errorf("the message has %s: %.500w", has(), cause)
 	case misplaced:
-		warning += ", and the message may count in a wrong window; to set such messages aside, give the read source.DeadLetterTopic"
+		warning += ", and the message may count in a wrong window; to set such messages aside, name a topic with source.DeadLetterTopic"
 	}
 	if unusable == nil {
 		metrics.ForSource(s.Subscription).TimestampFallbacks.Inc()

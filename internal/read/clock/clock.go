@@ -156,6 +156,8 @@ func (c *Clock) BeginTurn(runners mtime.Time, feeds []*Feed) (lingers bool) {
 	}
 	if c.Record == nil {
 		c.closed = c.Watermark
+	} else if c.waiting {
+		c.Record.EndTurn(0, 0) // From the first message that is received, a crash must show.
 	}
 	c.closed = max(c.closed, c.Watermark)
 	return false

@@ -122,7 +122,7 @@ func (f *file) settle(err error) {
 		f.closeLog()
 		_, _ = os.Remove(f.path), os.Remove(f.path+".new")
 		if f.failed.IsZero() {
-			logs.Warn("the progress record cannot be written, so a restart may count twice what is in flight: make room on its disk, or name another folder with BEAMPUBSUB_STATE_DIR", "file", f.path, "error", err.Error())
+			logs.Warn("the progress record cannot be written, so a restart may count twice what is in flight: make room on its disk, or name another folder with pipelines.StateDir or BEAMPUBSUB_STATE_DIR", "file", f.path, "error", err.Error())
 		}
 		f.failed = time.Now()
 	}
