@@ -238,9 +238,13 @@ func TestTheRecordIsBoundedAndOnlyItsOwnerReadsIt(t *testing.T) {
 		r.Part(0, due, false)
 		read.Advance(due, nil)
 		read.Confirm(mtime.MaxTimestamp, false)
+		known := 0
+		for _, shard := range read.index {
+			known += len(shard)
+		}
 		info, err := os.Stat(filepath.Join(folder, FileName))
-		if err != nil || info.Size() > limit || len(read.index) > mostAcked+perTurn || len(r.parts) > 2 || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
-			t.Fatalf("turn %d: %v, %v, %d messages, %d parts", turn, info, err, len(read.index), len(r.parts))
+		if err != nil || info.Size() > limit || known > mostAcked+perTurn || len(r.parts) > 2 || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
+			t.Fatalf("turn %d: %v, %v, %d messages, %d parts", turn, info, err, known, len(r.parts))
 		}
 	}
 }

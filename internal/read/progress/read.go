@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
-	"github.com/cespare/xxhash/v2"
 )
 
 const (
@@ -16,17 +15,6 @@ const (
 	// confirmed, and must repeat one whose ack was lost.
 	mostAcked, mostDoubted = 250_000, 2_500_000
 )
-
-// A Key names a message. It has the publish time, since a restarted emulator uses its IDs again.
-type Key struct {
-	Hash uint64
-	Time int64
-}
-
-// KeyOf returns the key of a message, given the xxhash of its subscription's name.
-func KeyOf(subscription uint64, id string, published time.Time) Key {
-	return Key{subscription ^ xxhash.Sum64String(id), published.UnixNano()}
-}
 
 // An Entry says where a message was put.
 type Entry struct {
@@ -75,8 +63,7 @@ type Read struct {
 	record       *Record
 	number, join int
 
-	// index has a cohort's number, and not a pointer, which the collector would have to follow.
-	index      map[Key]uint32
+	index      index
 	cohorts    map[uint32]*cohort
 	lastNumber uint32
 	// open are the cohorts whose acks are not all answered. noting are those of the current turn, and last the latest.
@@ -97,7 +84,7 @@ type Read struct {
 }
 
 func newRead(record *Record, number, join int) *Read {
-	return &Read{record: record, number: number, join: join, index: map[Key]uint32{}, cohorts: map[uint32]*cohort{}, noting: map[Entry]*cohort{}, mark: none}
+	return &Read{record: record, number: number, join: join, cohorts: map[uint32]*cohort{}, noting: map[Entry]*cohort{}, mark: none}
 }
 
 func (r *Read) lock() (unlock func()) {
@@ -121,8 +108,8 @@ func (r *Read) Mark() mtime.Time {
 func (r *Read) Look(key Key) (Entry, State) {
 	r.record.mu.Lock()
 	defer r.record.mu.Unlock()
-	number, known := r.index[key]
-	if !known {
+	number := r.index.get(key)
+	if number == 0 {
 		return Entry{}, Unknown
 	}
 	switch c := r.cohorts[number]; {
@@ -170,17 +157,17 @@ func (r *Read) EndTurn(read, lease time.Duration) {
 }
 
 func (r *Read) add(c *cohort) *cohort {
-	r.lastNumber++
+	r.lastNumber = max(r.lastNumber+1, 1)
 	c.number, r.cohorts[r.lastNumber], r.open = r.lastNumber, c, append(r.open, c)
 	return c
 }
 
 func (r *Read) put(c *cohort, keys ...Key) {
 	for _, key := range keys {
-		if former, known := r.index[key]; known {
+		if former := r.index.get(key); former != 0 {
 			r.cohorts[former].size--
 		}
-		r.index[key] = c.number
+		r.index.set(key, c.number)
 	}
 	c.keys, c.size = append(c.keys, keys...), c.size+len(keys)
 }
@@ -188,14 +175,14 @@ func (r *Read) put(c *cohort, keys ...Key) {
 // current returns the keys that are still c's.
 func (r *Read) current(c *cohort) []Key {
 	if c.size < len(c.keys) {
-		c.keys = slices.DeleteFunc(c.keys, func(key Key) bool { return r.index[key] != c.number })
+		c.keys = slices.DeleteFunc(c.keys, func(key Key) bool { return r.index.get(key) != c.number })
 	}
 	return c.keys
 }
 
 func (r *Read) forget(c *cohort) {
 	for _, key := range r.current(c) {
-		delete(r.index, key)
+		r.index.delete(key)
 	}
 	delete(r.cohorts, c.number)
 }
@@ -301,7 +288,7 @@ func (r *Read) Finish(keys []Key, done, until mtime.Time) {
 // Omit is for a message that will never be emitted, so that no start waits for it.
 func (r *Read) Omit(key Key) {
 	defer r.lock()()
-	if number, known := r.index[key]; known && !r.cohorts[number].Written {
+	if number := r.index.get(key); number != 0 && !r.cohorts[number].Written {
 		r.record.log(frame{Read: r.number, Omitted: true}, []Key{key})
 	}
 }
