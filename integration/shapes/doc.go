@@ -1,4 +1,4 @@
-// Package shapes runs random pipelines through kills, stops, late messages and
-// slow writes, and compares their rows with a plain model. docs/faults.md
-// describes it.
+// Package shapes is the oracle of the fault suite. It runs random pipelines through
+// faults, merges their rows by the one rule, and demands the table that the input
+// gives. docs/faults.md describes it.
 package shapes

@@ -1,74 +1,63 @@
 package shapes
 
 import (
-	"math/rand/v2"
+	"slices"
+	"strings"
 	"time"
 )
 
 const (
 	// step is how far a shift or a timer moves an event.
 	step = time.Second
-	// lateness, where a shape allows any, is far more than a late event needs.
-	lateness       = 2 * time.Minute
-	watermarkDelay = 2 * time.Second
+	// safeDelay is the watermark's delay where no event may be late, even on a busy machine.
+	safeDelay = 5 * time.Second
 )
 
-// shape describes a pipeline. It is a function of its seed alone, so that the
-// test and the process that runs the pipeline agree on it.
+// shape describes a pipeline, both to the model and to the process that runs it.
 type shape struct {
 	Sources int
-	// Steps come before any window: reshuffle, flatten, shift, timer, held timer or clock timer.
+	// Steps come before any window.
 	Steps []string
-	// First and Second are the windows of up to two groupings. A zero size is none.
-	First, Second windows
-	// Grouping is group, combine or join.
+	// Writes each group the same stream. With none, the stream is copied as it is.
+	Writes []write
+	// Grouping is group, combine, cogroup, join, or count for pipelines.Count.
 	Grouping string
-	// Trigger is default, early by count, early by clock, late by count or accumulating.
 	Trigger  string
 	Lateness time.Duration
-	// Write is sink, or ParDo0 for one that has no output.
-	Write     string
+	// Writer is sink, own, or own behind a shuffle.
+	Writer    string
 	SlowWrite time.Duration
+	// Copies adds a write of the messages that is fused with their read.
+	Copies bool
+
+	WatermarkDelay, MaxLease time.Duration
+	FireAtStop               bool
 }
+
+// write has the windows of one or two groupings in a row.
+type write []windows
 
 type windows struct{ Period, Size time.Duration }
 
-func (w windows) slide() bool { return w.Period != w.Size }
+// fixed and sliding take seconds.
+func fixed(seconds int) windows { return sliding(seconds, seconds) }
 
-func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
+func sliding(period, size int) windows {
+	return windows{time.Duration(period) * time.Second, time.Duration(size) * time.Second}
+}
 
-func newShape(seed int) shape {
-	r := rand.New(rand.NewPCG(uint64(seed), 1))
-	s := shape{Sources: pick(r, 1, 1, 2), Write: pick(r, "sink", "ParDo0"), SlowWrite: pick(r, 0, 0, 300*time.Millisecond)}
-	for range r.IntN(3) {
-		s.Steps = append(s.Steps, pick(r, "reshuffle", "reshuffle", "flatten", "flatten", "shift", "timer", "held timer", "clock timer"))
-	}
-	const second = time.Second
-	s.First = pick(r, windows{}, windows{second, second}, windows{2 * second, 2 * second}, windows{4 * second, 4 * second}, windows{4 * second, 4 * second}, windows{second, 3 * second})
-	if s.First.Size == 0 {
-		s.SlowWrite /= 30 // Each event is a row.
-		return s
-	}
-	s.Grouping = pick(r, "group", "combine", "join")
-	s.Trigger = pick(r, "default", "default", "default", "early by count", "early by clock", "late by count", "accumulating")
-	switch {
-	case s.Trigger == "accumulating":
-		s.Lateness = 3 * time.Second // Acks wait for all of it.
-	case s.Trigger == "late by count" || r.IntN(2) == 0:
-		s.Lateness = lateness
-	}
-	if s.Trigger == "default" && s.Lateness == 0 {
-		s.Second = pick(r, windows{}, windows{4 * second, 4 * second}, windows{2 * second, 4 * second})
-	}
-	if s.First.slide() || s.Trigger != "default" {
-		s.SlowWrite /= 5 // There are many rows.
-	}
-	return s
+// plain returns a shape that only combines, and writes to the sink.
+func plain(writes ...write) shape {
+	return shape{Sources: 1, Writes: writes, Grouping: "combine", Trigger: "default", Writer: "sink", WatermarkDelay: 2 * time.Second, MaxLease: time.Hour}
+}
+
+func (sh shape) hasTimers() bool {
+	return slices.ContainsFunc(sh.Steps, func(name string) bool { return strings.HasSuffix(name, "timer") })
 }
 
 // shift returns how far the steps move an event.
-func (s shape) shift() (total time.Duration) {
-	for _, name := range s.Steps {
+func (sh shape) shift() (total time.Duration) {
+	for _, name := range sh.Steps {
 		if name == "shift" || name == "timer" {
 			total += step
 		}
@@ -76,30 +65,4 @@ func (s shape) shift() (total time.Duration) {
 	return total
 }
 
-// ends returns the end of each window that holds t, in Unix milliseconds.
-func (w windows) ends(t int64) (ends []int64) {
-	period, size := w.Period.Milliseconds(), w.Size.Milliseconds()
-	for start := t - t%period; start > t-size; start -= period {
-		ends = append(ends, start+size)
-	}
-	return ends
-}
-
-// model returns, for an event at t, how often each window's rows must hold it.
-// A pipeline without windows has one, which ends at 0.
-func (s shape) model(t int64) map[int64]int {
-	if s.First.Size == 0 {
-		return map[int64]int{0: 1}
-	}
-	times := map[int64]int{}
-	for _, first := range s.First.ends(t + s.shift().Milliseconds()) {
-		if s.Second.Size == 0 {
-			times[first]++
-			continue
-		}
-		for _, second := range s.Second.ends(first - 1) {
-			times[second]++
-		}
-	}
-	return times
-}
+func (sh shape) accumulates() bool { return strings.HasSuffix(sh.Trigger, "accumulating") }

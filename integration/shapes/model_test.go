@@ -1,0 +1,74 @@
+package shapes
+
+import (
+	"slices"
+	"strconv"
+	"time"
+)
+
+// event is one message of the input. Its ID is its index.
+type event struct {
+	at int64 // in Unix milliseconds
+	// late says that it was published after the watermark may have passed it.
+	late bool
+}
+
+// anyEvent stands for each event of a row that has only a count.
+const anyEvent = -1
+
+// keyOf gives the same key to an event and to its partner in a join.
+func keyOf(id int) string { return strconv.Itoa(id / 2 % 3) }
+
+func partnerOf(id int) int { return id ^ 1 }
+
+// span is a window, in Unix milliseconds.
+type span struct{ start, end int64 }
+
+// spans returns the windows whose rows hold an event at t, each as often as it holds it.
+func (w write) spans(t int64) (all []span) {
+	period, size := w[0].Period.Milliseconds(), w[0].Size.Milliseconds()
+	for start := t - t%period; start > t-size; start -= period {
+		if len(w) == 1 {
+			all = append(all, span{start, start + size})
+		} else {
+			all = append(all, w[1:].spans(start+size-1)...)
+		}
+	}
+	slices.SortFunc(all, compareSpans)
+	return all
+}
+
+func compareSpans(a, b span) int { return int(a.start - b.start) }
+
+// truth returns the table that events must give. It looks at got only for a late
+// event behind timers, which may count at any one later time.
+func (sh shape) truth(events []event, got table) table {
+	want := table{}
+	for i, w := range sh.Writes {
+		for id, e := range events {
+			c, at := cell{write: i, key: keyOf(id)}, e.at+sh.shift().Milliseconds()
+			if e.late && sh.hasTimers() {
+				at = w.movedTo(at, got.spansOf(i, id))
+			}
+			if sh.Grouping == "count" {
+				id = anyEvent
+			}
+			for _, c.span = range w.spans(at) {
+				want[c] = append(want[c], id)
+			}
+		}
+	}
+	return want
+}
+
+// movedTo returns a time from own on that gives exactly the windows found, or else own.
+func (w write) movedTo(own int64, found []span) int64 {
+	if len(found) > 0 {
+		for t := found[0].end - 1; t >= own && t > found[0].start-w[0].Size.Milliseconds(); t -= time.Second.Milliseconds() {
+			if slices.Equal(w.spans(t), found) {
+				return t
+			}
+		}
+	}
+	return own
+}

@@ -1,0 +1,113 @@
+package shapes
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
+	"github.com/beampubsub/beampubsub/pipelines"
+)
+
+// This file alone knows how a pipeline is started: on Prism, in a copy of the test binary.
+
+const orderVariable = "SHAPES_ORDER"
+
+// order is what the process that runs a pipeline is told.
+type order struct {
+	Shape  shape
+	Run    int
+	Broker string
+}
+
+func TestMain(m *testing.M) {
+	if encoded := os.Getenv(orderVariable); encoded == "" {
+		m.Run()
+	} else if err := runPipeline(encoded); err != nil {
+		log.Fatalf("%+v", err)
+	}
+}
+
+func runPipeline(encoded string) error {
+	var o order
+	if err := json.Unmarshal([]byte(encoded), &o); err != nil {
+		return err
+	}
+	p, err := o.Shape.build(connector.Connection{Emulator: o.Broker}, o.Run)
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	fmt.Fprintln(os.Stderr, "ready for a signal")
+	return pipelines.Run(ctx, p, pipelines.Restarts(0))
+}
+
+// replica is one place where the trial's pipeline runs, in one process after another.
+type replica struct {
+	tr       *trial
+	stateDir string
+	process  *testbinary.Process // nil while it is down
+}
+
+func (tr *trial) newReplica() *replica {
+	r := &replica{tr: tr, stateDir: tr.t.TempDir()}
+	tr.replicas = append(tr.replicas, r)
+	return r
+}
+
+func (r *replica) start() {
+	tr := r.tr
+	encoded, err := json.Marshal(order{Shape: tr.shape, Run: len(tr.runs), Broker: tr.Addr()})
+	tr.check(err)
+	tr.note("start run %d", len(tr.runs))
+	cmd := exec.Command(os.Args[0])
+	cmd.Env = append(os.Environ(), orderVariable+"="+string(encoded), "BEAMPUBSUB_STATE_DIR="+r.stateDir)
+	r.process = testbinary.StartCommand(tr.t, cmd)
+	tr.runs = append(tr.runs, r.process)
+	r.process.AwaitStderr("ready for a signal")
+}
+
+func (r *replica) kill() {
+	r.tr.note("kill")
+	r.process.Kill()
+	r.process = nil
+}
+
+func (r *replica) stop() {
+	r.tr.note("stop")
+	r.process.Signal(syscall.SIGTERM)
+	if result := r.process.Wait(patience); result.Status != 0 && !r.prismCrashed() {
+		r.tr.t.Fatalf("the stop was not clean: exit status %d", result.Status)
+	}
+	r.process = nil
+}
+
+// supervise fails the trial if the process has ended by itself.
+func (r *replica) supervise() {
+	if r.process == nil {
+		return
+	}
+	select {
+	case <-r.process.Exited():
+		if !r.prismCrashed() {
+			r.tr.t.Fatal("the pipeline ended by itself")
+		}
+		r.start()
+	default:
+	}
+}
+
+// prismCrashed tells a panic in Prism, which counts as a kill. It has one when the machine
+// is so busy that a goroutine stands still for 100 ms at the start of a grouping.
+func (r *replica) prismCrashed() bool {
+	return strings.Contains(r.process.Stderr(), "worker.(*W).NextInst")
+}
