@@ -16,6 +16,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/testkit/googleemulator"
 	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
+	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
 func TestMain(m *testing.M) {
@@ -74,7 +75,7 @@ func TestAContenderThatQuitsFailsTheRun(t *testing.T) {
 }
 
 func TestAnIncompleteRunIsRefused(t *testing.T) {
-	small, large, count := scenario{Messages: distinct, Bytes: 8}, scenario{Messages: 21 * distinct}, scenario{Messages: distinct, Window: time.Second}
+	small, large, count := scenario{Messages: distinct, Bytes: 8}, scenario{Messages: 21 * distinct}, scenario{Messages: distinct, Window: time.Second, Keys: 1}
 	whole, err := small.inputs()
 	if err != nil {
 		t.Fatal(err)
@@ -99,7 +100,10 @@ func TestAnIncompleteRunIsRefused(t *testing.T) {
 		{"changed", small, distinct, changed, "0 exact copies of message 7"},
 		{"relayed without the step", priced, distinct, unpriced, "0 exact copies of message 0"},
 		{"lost from a large backlog", large, large.Messages, whole, "the output has 1000 messages"},
-		{"miscounted", count, distinct, []connector.Message{{Data: []byte(`{"count":999}`)}}, "add up to 999"},
+		{"miscounted", count, distinct, pubsubtest.Text(`{"key":"region-0","count":999}`), "add up to 999"},
+		{"counted in parts and versions", count, distinct, pubsubtest.Text(
+			`{"key":"region-0","count":900,"windowPart":"a","windowVersion":2}`, `{"key":"region-0","count":800,"windowPart":"a","windowVersion":1}`,
+			`{"key":"region-0","count":100,"windowPart":"b"}`, `{"key":"region-0","count":100,"windowPart":"b"}`), ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			srv, err := newServer(c.s)

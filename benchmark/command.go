@@ -19,7 +19,7 @@ func command(s scenario, c contender, built programs, address string, flink clus
 	switch {
 	case !c.isOurs():
 		return rivalCommand(s, c, built.rival, address)
-	case s.Step != "":
+	case s.Step != "", s.History != "":
 		return self(role{s, address})
 	}
 	from, to := "--subscription="+job.InputSubscription, "--topic="+job.OutputTopic

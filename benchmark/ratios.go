@@ -10,7 +10,7 @@ import (
 // ratios sets the connector beside the other contenders of the same run. It
 // leaves out what did not run.
 func (r *results) ratios() string {
-	return r.relayRatios() + r.jobRatios() + r.archiveRatios() + r.otherRatios()
+	return r.relayRatios() + r.jobRatios() + r.archiveRatios() + r.historyRatios() + r.otherRatios()
 }
 
 func (r *results) median(scenario string, c contender, of measure) float64 {
@@ -71,6 +71,21 @@ func (r *results) archiveRatios() string {
 		}
 	}
 	return table(rows, "Files", "CPU, µs a message, at the dearer file size", "Times the relay of 256 B", "Peak memory at ten times the file size, times")
+}
+
+// historyRatios are 1 where time is linear in the messages, and memory is level.
+func (r *results) historyRatios() string {
+	var rows [][]string
+	for _, name := range []string{"backfill", "group"} {
+		whole := func(of measure) float64 { return r.median(name, ours, of) }
+		quarter := func(of measure) float64 { return r.median(name+"-quarter", ours, of) }
+		if whole(cpu) > 0 && quarter(cpu) > 0 {
+			rows = append(rows, []string{
+				"`" + name + "`", times(quarter(throughput), whole(throughput)), times(whole(cpu), quarter(cpu)), times(whole(memory), quarter(memory)),
+			})
+		}
+	}
+	return table(rows, "Old messages, four times as many", "Time a message, times", "CPU a message, times", "Peak memory, times")
 }
 
 func (r *results) otherRatios() string {

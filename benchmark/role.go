@@ -24,5 +24,8 @@ func play(ctx context.Context, encoded string) error {
 	if r.Address == "" {
 		return serve(ctx, r.Scenario, os.Stdin, os.Stdout)
 	}
+	if r.Scenario.History != "" {
+		return runWindowed(ctx, r.Scenario, r.Address)
+	}
 	return runPipeline(ctx, r.Scenario.Step, r.Address)
 }

@@ -81,6 +81,9 @@ func run(ctx context.Context, s scenario, c contender, built programs) (_ sample
 	if cmd, err = command(s, c, built, last.Address, flink); err != nil {
 		return sample{}, err
 	}
+	if s.Window > 0 {
+		cmd.Env = append(cmd.Env, "BEAMPUBSUB_STATE_DIR="+s.Dir)
+	}
 	if c == oursOneCore {
 		cmd.Env = append(cmd.Env, "GOMAXPROCS=1")
 	}

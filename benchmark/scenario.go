@@ -76,6 +76,8 @@ type scenario struct {
 	Keys   int
 	// Live publishes the Messages at that rate a second, in place of a backlog.
 	Live int
+	// History makes the messages old, and the count a user's own pipeline.
+	History history
 
 	Step                 job.Step
 	Emulator, TLS, Flink bool
@@ -111,6 +113,10 @@ func allScenarios() []scenario {
 		{Name: "window", title: "A live count of 100,000 keys", Messages: 1_000_000, Live: 40_000, Keys: 100_000, Window: 10 * time.Second, Bytes: 256, PublishDelay: delay, contenders: both, realJob: true, once: true},
 		{Name: "flink", title: "A relay on Flink", Messages: 1_000_000, Bytes: 256, PublishDelay: delay, Flink: true, contenders: both, realJob: true, once: true},
 		{Name: "count", title: "A backlog counted, to the last delivery", Messages: 1_000_000, Window: time.Second, Bytes: 256, PublishDelay: delay, contenders: alone, once: true},
+		{Name: "backfill", title: "Old messages into a live Combine", Messages: 1_000_000, History: backfill, Window: 4 * time.Second, Bytes: 256, PublishDelay: delay, contenders: alone, once: true},
+		{Name: "backfill-quarter", title: "A quarter of that", Messages: 250_000, History: backfill, Window: 4 * time.Second, Bytes: 256, PublishDelay: delay, contenders: alone, once: true},
+		{Name: "group", title: "A backlog of 10 KB in a GroupByKey, to the last delivery", Messages: 80_000, History: oldBacklog, Window: 4 * time.Second, Bytes: 10_000, PublishDelay: delay, contenders: alone, once: true},
+		{Name: "group-quarter", title: "A quarter of that", Messages: 20_000, History: oldBacklog, Window: 4 * time.Second, Bytes: 10_000, PublishDelay: delay, contenders: alone, once: true},
 		{Name: "emulator", title: "Google's emulator", Messages: 10_000, Bytes: 256, Emulator: true, contenders: all, once: true},
 		{Name: "tenfold", title: "256 B", Messages: 10_000_000, Bytes: 256, PublishDelay: delay, contenders: alone, once: true},
 		{Name: "archive", title: "256 B to files of 3 MB, to the last delivery", Messages: 1_000_000, Bytes: 256, FileBytes: 3e6, contenders: alone},
@@ -184,9 +190,11 @@ func (s scenario) total() int {
 	return s.Messages + int(float64(s.Rate)*s.Duration.Seconds())
 }
 
+func (s scenario) keys() int { return cmp.Or(s.Keys, 10) }
+
 // inputs returns the messages that are sent, each as often as the others, and the same every time.
 func (s scenario) inputs() ([]connector.Message, error) {
-	keys := cmp.Or(s.Keys, 10)
+	keys := s.keys()
 	messages := make([]connector.Message, s.total()-s.Messages+min(s.Messages, max(distinct, keys)))
 	for i := range messages {
 		data, err := s.Step.Payload(i, s.Bytes)

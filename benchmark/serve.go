@@ -37,6 +37,7 @@ type server struct {
 	memory    *broker.Broker // nil for Google's emulator
 	templates []connector.Message
 	loaded    int
+	created   time.Time
 	began     time.Time // of the load
 	watch     stopwatch
 }
@@ -83,7 +84,7 @@ func newServer(s scenario) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	srv := &server{scenario: s, templates: templates}
+	srv := &server{scenario: s, templates: templates, created: time.Now()}
 	if !s.Emulator {
 		srv.memory = broker.New()
 		srv.Front = srv.memory.Front
@@ -143,6 +144,9 @@ func (s *server) prepare(ctx context.Context) error {
 
 // topUp publishes as much of the backlog as is due.
 func (s *server) topUp(ctx context.Context) (err error) {
+	if s.History != "" {
+		return s.publishHistory()
+	}
 	for err == nil && s.loaded < s.Messages {
 		n, templates := s.Messages-s.loaded, s.templates
 		if s.Live > 0 {
@@ -168,6 +172,9 @@ func (s *server) topUp(ctx context.Context) (err error) {
 }
 
 func (s *server) awaitContender(ctx context.Context) error {
+	if s.History == backfill {
+		return s.await(ctx, func(stats broker.Stats) bool { return stats.Acked >= oneSecond })
+	}
 	err := s.await(ctx, func(stats broker.Stats) bool { return stats.StreamsOpened+stats.Delivered > 0 })
 	if err != nil || s.Messages > 0 {
 		return err
@@ -178,6 +185,7 @@ func (s *server) awaitContender(ctx context.Context) error {
 
 // load returns once all is acked, with the time that took. That of a count or
 // an archive ends with its last delivery, since its last acks wait for a clock.
+// Those of a backfill do not.
 func (s *server) load(ctx context.Context) (time.Duration, error) {
 	if s.total() == 0 {
 		return s.Duration, sleep(ctx, s.Duration)
@@ -189,7 +197,7 @@ func (s *server) load(ctx context.Context) (time.Duration, error) {
 			return 0, err
 		}
 	}
-	acksWait := s.Window > 0 || s.FileBytes > 0
+	acksWait := s.Window > 0 && s.History != backfill || s.FileBytes > 0
 	acked := func(stats broker.Stats) bool { return stats.Acked >= s.total() }
 	err := s.await(ctx, func(stats broker.Stats) bool { return acked(stats) || acksWait && stats.Delivered >= s.total() })
 	elapsed := time.Since(s.began)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"strings"
@@ -30,7 +29,7 @@ func (s *server) verify() error {
 		return err
 	}
 	if s.Window > 0 {
-		return verifyCounts(output, s.total())
+		return s.verifyCounts(output)
 	}
 	want := make([]connector.Message, len(s.templates))
 	for i, m := range s.templates {
@@ -47,21 +46,6 @@ func (s *server) verify() error {
 func wantPublished(got, want int) error {
 	if got != want {
 		return fmt.Errorf("the output has %d messages, and the input had %d", got, want)
-	}
-	return nil
-}
-
-func verifyCounts(rows []connector.Message, total int) error {
-	sum := 0
-	for _, m := range rows {
-		var row struct{ Count int }
-		if err := json.Unmarshal(m.Data, &row); err != nil {
-			return fmt.Errorf("the output has the row %q: %w", m.Data, err)
-		}
-		sum += row.Count
-	}
-	if sum != total {
-		return fmt.Errorf("the counts add up to %d, and the input had %d messages", sum, total)
 	}
 	return nil
 }

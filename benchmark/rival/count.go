@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"strconv"
 	"sync"
 	"time"
 
@@ -10,13 +11,6 @@ import (
 
 	"github.com/beampubsub/beampubsub/benchmark/internal/job"
 )
-
-type countRow struct {
-	Key         string    `json:"key"`
-	WindowStart time.Time `json:"windowStart"`
-	WindowEnd   time.Time `json:"windowEnd"`
-	Count       int64     `json:"count"`
-}
 
 // openWindow is the counts of one window, and the messages to ack once those are published.
 type openWindow struct {
@@ -53,8 +47,9 @@ func countByGoogle(ctx context.Context, subscriber *pubsub.Subscriber, publisher
 
 func (w *openWindow) publish(ctx context.Context, publisher *pubsub.Publisher, start time.Time, size time.Duration) {
 	var results []*pubsub.PublishResult
+	part := strconv.FormatInt(time.Now().UnixNano(), 36) // A late message opens its window again.
 	for key, count := range w.counts {
-		row, _ := json.Marshal(countRow{key, start, start.Add(size), count})
+		row, _ := json.Marshal(job.Row{Key: key, WindowStart: start, WindowEnd: start.Add(size), Count: count, WindowPart: part})
 		results = append(results, publisher.Publish(ctx, &pubsub.Message{Data: row}))
 	}
 	settle := (*pubsub.Message).Ack

@@ -16,6 +16,16 @@ const (
 // KeyAttribute holds the key under which a message is counted.
 const KeyAttribute = "region"
 
+// Row is a count, in the JSON of the command's.
+type Row struct {
+	Key           string    `json:"key"`
+	WindowStart   time.Time `json:"windowStart"`
+	WindowEnd     time.Time `json:"windowEnd"`
+	Count         int64     `json:"count"`
+	WindowPart    string    `json:"windowPart"`
+	WindowVersion int64     `json:"windowVersion"`
+}
+
 // The rivals get the connector's flow control.
 const (
 	OutstandingMessages = 20_000
