@@ -12,23 +12,19 @@ import (
 )
 
 // directed are the trials for what no seed reaches.
-var directed = []struct {
-	name string
-	run  func(*testing.T)
-	slow bool
-}{
-	{name: "old data", run: oldData},
-	{name: "retry policy", run: retryPolicy},
-	{name: "count", run: countThroughKills},
-	{name: "one part", run: onePartThroughStops},
-	{name: "no blind wait", run: noBlindWait},
-	{name: "seek", run: seekBack},
-	{name: "dead-letter policy", run: deploysUnderADeadLetterPolicy},
-	{name: "no record", run: noRecord},
-	{name: "restored record", run: restoredRecord, slow: true},
-	{name: "copied record", run: copiedRecord, slow: true},
-	{name: "two replicas", run: twoReplicas},
-	{name: "crash of a replica", run: crashOfAReplica, slow: true},
+var directed = map[string]func(*testing.T){
+	"old data":           oldData,
+	"retry policy":       retryPolicy,
+	"count":              countThroughKills,
+	"one part":           onePartThroughStops,
+	"no blind wait":      noBlindWait,
+	"seek":               seekBack,
+	"dead-letter policy": deploysUnderADeadLetterPolicy,
+	"no record":          noRecord,
+	"restored record":    restoredRecord,
+	"copied record":      copiedRecord,
+	"two replicas":       twoReplicas,
+	"crash of a replica": crashOfAReplica,
 }
 
 var (

@@ -11,7 +11,7 @@ import (
 const slice = 10
 
 var (
-	long      = flag.Bool("long", false, "run 300 seeds in place of 10, and the slow directed trials")
+	long      = flag.Bool("long", false, "run 300 seeds in place of 10")
 	firstSeed = flag.Int("first-seed", 0, "the first seed")
 	atOnce    = flag.Int("at-once", 24, "how many trials run at a time; they mostly wait")
 
@@ -43,13 +43,8 @@ func TestRandomGraphsGiveTheTrueTable(t *testing.T) {
 func TestDirectedTrials(t *testing.T) {
 	t.Parallel()
 	var running sync.WaitGroup
-	for _, d := range directed {
-		runBeside(t, &running, d.name, func(t *testing.T) {
-			if d.slow && !*long {
-				t.Skip("give -long to run this")
-			}
-			d.run(t)
-		})
+	for name, test := range directed {
+		runBeside(t, &running, name, test)
 	}
 	running.Wait()
 }
