@@ -48,7 +48,8 @@ func runPipeline(encoded string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	fmt.Fprintln(os.Stderr, "ready for a signal")
-	return pipelines.Run(ctx, p, pipelines.Restarts(0))
+	// Without Wait, a silence before the first answer would be taken for a wrong address.
+	return pipelines.Run(ctx, p, pipelines.Restarts(0), pipelines.Wait(patience))
 }
 
 // replica is one place where the trial's pipeline runs, in one process after another.
@@ -77,13 +78,13 @@ func (r *replica) start() {
 }
 
 func (r *replica) kill() {
-	r.tr.note("kill")
+	r.tr.note("SIGKILL")
 	r.process.Kill()
 	r.process = nil
 }
 
 func (r *replica) stop() {
-	r.tr.note("stop")
+	r.tr.note("SIGTERM")
 	r.process.Signal(syscall.SIGTERM)
 	if result := r.process.Wait(patience); result.Status != 0 && !r.prismCrashed() {
 		r.tr.t.Fatalf("the stop was not clean: exit status %d", result.Status)
