@@ -155,6 +155,7 @@ func (w *wiring) stretchBefore(grouping *graph.MultiEdge, input int) {
 	}
 	w.edits = append(w.edits, func() {
 		graphedit.InsertBefore(grouping, input, w.through(&stretch{frame}))
-		graphedit.SetWindowing(graphedit.Collection(grouping.Input[input].From), &strategy)
+		graphedit.SetWindowing(w.scope, grouping.Input[input].From, &strategy)
+		graphedit.SetWindowing(w.scope, grouping.Output[0].To, &strategy) // A CoGroupByKey goes by this one.
 	})
 }

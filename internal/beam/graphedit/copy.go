@@ -80,9 +80,23 @@ func Retype(col beam.PCollection, like *graph.Node) beam.PCollection {
 	return col
 }
 
-// SetWindowing changes the trigger and the lateness that a grouping of a new collection has.
-func SetWindowing(col beam.PCollection, to *window.WindowingStrategy) {
-	*field[*window.WindowingStrategy](nodeOf(col), "w") = to
+// SetWindowing changes the trigger and the lateness of a collection. It puts a copy
+// of the node in its place, since the original pipeline may have that too.
+func SetWindowing(s beam.Scope, node *graph.Node, to *window.WindowingStrategy) {
+	changed, nodes := new(*node), *field[[]*graph.Node](GraphOf(s), "nodes")
+	*field[*window.WindowingStrategy](changed, "w"), nodes[slices.Index(nodes, node)] = to, changed
+	for _, step := range *field[[]*graph.MultiEdge](GraphOf(s), "edges") {
+		for i, in := range step.Input {
+			if in.From == node {
+				step.Input[i] = &graph.Inbound{Kind: in.Kind, From: changed, Type: in.Type}
+			}
+		}
+		for i, out := range step.Output {
+			if out.To == node {
+				step.Output[i] = &graph.Outbound{To: changed, Type: out.Type}
+			}
+		}
+	}
 }
 
 // Redirect makes every step among steps that reads node read, in its place,
