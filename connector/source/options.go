@@ -90,7 +90,7 @@ func FlowControl(messages, bytes int) Option {
 // timers, and the bytes that the runner was given for them. The defaults are
 // 2,000,000 and 128 MiB; zero keeps a default. The process takes some ten times as many bytes.
 //
-// From a quarter of that, reading pauses whenever windows can be written. At the
+// From an eighth of that, reading pauses whenever windows can be written. At the
 // limit they are written early, as parts, which is logged and counted.
 func WindowMemory(messages, bytes int) Option {
 	return Option{"WindowMemory", func(cfg *config) error { return setLoad(&cfg.HeldMessages, &cfg.HeldBytes, messages, bytes) }}

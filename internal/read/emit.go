@@ -84,7 +84,7 @@ func (t *turn) read(callsOpen bool) error {
 }
 
 func (t *turn) hasItsShare() bool {
-	return 3*t.taken.Messages >= t.MaxMessages || 3*t.taken.Bytes >= t.MaxBytes
+	return 3*t.taken.Messages >= t.MaxMessages || 3*t.taken.Bytes >= t.MaxBytes || t.clock.TurnIsFull(t.taken)
 }
 
 func (t *turn) starved() bool { return slices.ContainsFunc(t.feeds, (*feed).Starved) }

@@ -29,7 +29,7 @@ const (
 
 const (
 	// A clock begins to act at firstShare of the limit, and pauses once release of it can be written.
-	firstShare, release = 1.0 / 4, 1.0 / 16
+	firstShare, release = 1.0 / 8, 1.0 / 32
 	// writePatience is how long after a move of the watermark Prism may work unseen.
 	writePatience = 2 * time.Second
 	warnEvery     = time.Minute
@@ -44,6 +44,11 @@ type pressure struct {
 
 // Full reports whether the limit is reached.
 func (c *Clock) Full() bool { return c.full }
+
+// TurnIsFull reports whether a turn has taken so much that the clock must have a look at it.
+func (c *Clock) TurnIsFull(taken acks.Load) bool {
+	return c.Record != nil && float64(taken.Bytes) >= release*float64(c.HeldBytes)
+}
 
 // share returns how much of the limit a wait takes.
 func (c *Clock) share(w *acks.Wait) float64 {
@@ -75,14 +80,14 @@ func (c *Clock) Relieve(feeds []*Feed, busy bool) (pause bool) {
 	}
 	passed, ready, open := c.shares()
 	held, wasFull, now := passed+ready+open, c.full, time.Now()
-	if c.pressed, c.full = false, false; held < firstShare {
+	if c.pressed, c.full = ready >= release, false; held < firstShare {
 		return false
 	}
 	if c.waiting {
 		c.full = held >= 1
 		return now.Before(c.leasesEnd) // Then it must read on, to find what it waits for.
 	}
-	latest := int(float64(c.held)*(firstShare-2*release)/held)/len(feeds) + 1
+	latest := int(float64(c.held)*(firstShare-release)/held)/len(feeds) + 1
 	c.raiseAll(feeds, func(f *Feed) { f.estimator.Hurry(now, latest) })
 	if passed, ready, open = c.shares(); open >= 1 {
 		until, forces := c.oldestPast(open-firstShare, mtime.FromTime(now.Add(-c.WatermarkDelay)))
