@@ -47,6 +47,11 @@ const (
 
 // Place is for each message of f that is read. duplicate says that its ID has been seen.
 func (c *Clock) Place(f *Feed, m *connector.Message, now time.Time, duplicate bool) Placement {
+	own := mtime.FromTime(m.EventTime)
+	if c.Record == nil && !duplicate && !c.timeMatters && own >= c.estimate { // As nearly all of a relay's are.
+		f.estimator.Observe(m.EventTime, m.PublishTime, now)
+		return Placement{At: own, Until: own, Pane: typex.NoFiringPane()}
+	}
 	var key progress.Key
 	var e progress.Entry
 	state, published := progress.Unknown, m.PublishTime
@@ -60,7 +65,6 @@ func (c *Clock) Place(f *Feed, m *connector.Message, now time.Time, duplicate bo
 	} else if duplicate && c.Record == nil {
 		return Placement{Duplicate: true}
 	}
-	own := mtime.FromTime(m.EventTime)
 	p := Placement{At: own, Pane: typex.NoFiringPane(), Late: own < c.estimate && state == progress.Unknown, Duplicate: duplicate}
 	f.estimator.Observe(m.EventTime, published, now)
 	if state == progress.Held || state == progress.Written {
@@ -124,9 +128,6 @@ func (c *Clock) enter(own mtime.Time, now time.Time) (e progress.Entry, course a
 	timing, keepLate := c.Plan.Timing, c.KeepLateTimestamps
 	if !c.timeMatters && own < c.estimate && !keepLate {
 		e.Moved = c.estimate // Windows that the plan does not know of may follow.
-	}
-	if !c.timeMatters && c.Record == nil {
-		return e, course, inItsWindow
 	}
 	if e.Taken, e.Hurried = c.closed, c.full && timing.CanHurry(); c.Plan.Timeless {
 		e.Taken = c.estimate

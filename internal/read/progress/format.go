@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
@@ -48,6 +49,7 @@ func (f frame) append(to []byte, keys ...[]Key) []byte {
 	start := len(to)
 	to = append(append(append(to, make([]byte, headSize)...), line...), '\n')
 	for _, keys := range keys {
+		to = slices.Grow(to, len(keys)*keySize)
 		for _, key := range keys {
 			to = order.AppendUint64(order.AppendUint64(to, key.Hash), uint64(key.Time))
 		}
@@ -89,7 +91,7 @@ func (r *Record) apply(f frame, keys []Key) {
 
 // snapshot returns a file that has all of the record, and nothing that it has forgotten.
 func (r *Record) snapshot() []byte {
-	data := frame{Plan: r.plan.Digest, Epoch: r.epoch, Stopped: r.stopped}.append([]byte(firstLine))
+	data := frame{Plan: r.plan.Digest, Epoch: r.epoch, Stopped: r.stopped}.append(append(make([]byte, 0, r.keys()*keySize+slack/16), firstLine...))
 	for _, p := range r.parts {
 		data = frame{Part: p}.append(data)
 	}
@@ -107,6 +109,15 @@ func (r *Record) snapshot() []byte {
 		}
 	}
 	return data
+}
+
+func (r *Record) keys() (n int) {
+	for _, read := range r.reads {
+		for _, c := range read.cohorts {
+			n += c.size
+		}
+	}
+	return n
 }
 
 var errDamaged = errors.New("it is damaged")

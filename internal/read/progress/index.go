@@ -21,26 +21,35 @@ func KeyOf(subscription uint64, id string, published time.Time) Key {
 //
 // Messages come and go roughly in the order of their publish times. So it is divided by
 // those, into maps that fit the CPU's cache. One large map took a tenth of a count's CPU.
-type index [4096]map[Key]uint32
-
-func (x *index) shard(key Key) *map[Key]uint32 {
-	const some17ms = 24
-	return &x[uint64(key.Time)>>some17ms%uint64(len(x))]
+type index struct {
+	shards [4096]map[uint64]uint32
+	// latest is the shard that was made last, whose size the next will likely have.
+	latest map[uint64]uint32
 }
 
-func (x *index) get(key Key) uint32 { return (*x.shard(key))[key] }
+// find returns a key's shard, and its name there. Only so few keys share a shard that 64 bits tell them apart.
+func (x *index) find(key Key) (shard *map[uint64]uint32, name uint64) {
+	const some17ms = 24
+	return &x.shards[uint64(key.Time)>>some17ms%uint64(len(x.shards))], key.Hash ^ uint64(key.Time)
+}
+
+func (x *index) get(key Key) uint32 {
+	shard, name := x.find(key)
+	return (*shard)[name]
+}
 
 func (x *index) set(key Key, number uint32) {
-	shard := x.shard(key)
+	shard, name := x.find(key)
 	if *shard == nil {
-		*shard = map[Key]uint32{}
+		x.latest = make(map[uint64]uint32, min(len(x.latest), 1<<12))
+		*shard = x.latest
 	}
-	(*shard)[key] = number
+	(*shard)[name] = number
 }
 
 func (x *index) delete(key Key) {
-	shard := x.shard(key)
-	if delete(*shard, key); len(*shard) == 0 {
+	shard, name := x.find(key)
+	if delete(*shard, name); len(*shard) == 0 {
 		*shard = nil // A map does not shrink.
 	}
 }

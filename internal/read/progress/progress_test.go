@@ -239,7 +239,7 @@ func TestTheRecordIsBoundedAndOnlyItsOwnerReadsIt(t *testing.T) {
 		read.Advance(due, nil)
 		read.Confirm(mtime.MaxTimestamp, false)
 		known := 0
-		for _, shard := range read.index {
+		for _, shard := range read.index.shards {
 			known += len(shard)
 		}
 		info, err := os.Stat(filepath.Join(folder, FileName))
