@@ -69,6 +69,8 @@ type Clock struct {
 	closed mtime.Time
 	// gathering is when a message first began to wait for just the next move of closed.
 	gathering time.Time
+	// latest is the entry of the turn's latest new message.
+	latest entry
 
 	dues *acks.Dues
 	join *join
@@ -159,7 +161,7 @@ func (c *Clock) BeginTurn(runners mtime.Time, feeds []*Feed) (lingers bool) {
 	} else if c.waiting {
 		c.Record.EndTurn(0, 0) // From the first message that is received, a crash must show.
 	}
-	c.closed = max(c.closed, c.Watermark)
+	c.closed, c.latest.own = max(c.closed, c.Watermark), mtime.MinTimestamp
 	return false
 }
 

@@ -48,68 +48,90 @@ const (
 // Place is for each message of f that is read. duplicate says that its ID has been seen.
 func (c *Clock) Place(f *Feed, m *connector.Message, now time.Time, duplicate bool) Placement {
 	own := mtime.FromTime(m.EventTime)
-	if c.Record == nil && !duplicate && !c.timeMatters && own >= c.estimate { // As nearly all of a relay's are.
-		f.estimator.Observe(m.EventTime, m.PublishTime, now)
-		return Placement{At: own, Until: own, Pane: typex.NoFiringPane()}
-	}
-	var key progress.Key
-	var e progress.Entry
-	state, published := progress.Unknown, m.PublishTime
 	if c.Record != nil {
-		key = f.keyOf(m)
-		e, state = c.Record.Look(key)
+		return c.placeByRecord(f, m, own, now, duplicate)
 	}
-	if state != progress.Unknown {
-		// It says nothing of a backlog, and whether it is a duplicate was settled before.
-		published, duplicate = now, false
-	} else if duplicate && c.Record == nil {
+	if duplicate {
 		return Placement{Duplicate: true}
 	}
-	p := Placement{At: own, Pane: typex.NoFiringPane(), Late: own < c.estimate && state == progress.Unknown, Duplicate: duplicate}
-	f.estimator.Observe(m.EventTime, published, now)
-	if state == progress.Held || state == progress.Written {
-		f.noteMishap(m, repeated)
-		p.Repeat, p.Waits, p.Due, p.Until = true, state == progress.Held, max(e.Due, c.closed), mtime.MaxTimestamp
-		p.Pane = rows.Stamp{Taken: c.closed, Flags: rows.OfMessage | rows.Repeat}.Pane(typex.PaneOnTime)
-		return p
+	f.estimator.Observe(m.EventTime, m.PublishTime, now)
+	p := Placement{At: own, Until: own, Pane: typex.NoFiringPane(), Late: own < c.estimate}
+	if p.Late || c.timeMatters {
+		p.At = c.enterNew(f, m, own, now).at
+		p.Until = p.At
 	}
-
-	var course ackplan.Course
-	if state == progress.Replay {
-		course = c.Plan.Timing.Follow(cmp.Or(e.Moved, own), e.Taken, e.Hurried)
-	} else {
-		var what mishap
-		if e, course, what = c.enter(own, now); what != inItsWindow && !duplicate && !c.Plan.KeepsOwnWindows {
-			f.noteMishap(m, what)
-		}
-	}
-	p.At, p.Due, p.Waits = cmp.Or(e.Moved, own), course.Due, c.Record != nil && !duplicate
-	if p.Until = p.At; c.Record == nil {
-		return p
-	}
-	if c.beforeClock != nil {
-		p.Due = c.beforeClock.Follow(p.At, e.Taken, false).Due
-	}
-	if p.Due == p.At {
-		p.Due = rows.RoundUp(p.Due)
-	}
-	if !c.timeMatters {
-		course.First = p.Due // So that nearby messages share an entry.
-	}
-	p.Until = max(min(p.At, course.First), e.Taken)
-	e.First, e.Due, e.Provisional, e.Written = course.First, p.Due, c.beforeClock != nil && !duplicate, duplicate
-	c.Record.Note(key, e)
-	if course.First == c.closed && !duplicate {
-		c.gather()
-	}
-	if m.DeliveryAttempt > 0 {
-		f.dueByAttempt[m.DeliveryAttempt] = max(f.dueByAttempt[m.DeliveryAttempt], p.Due)
-	}
-	p.Pane = c.stamp(e, key).Pane(typex.PaneOnTime)
 	return p
 }
 
-func (c *Clock) stamp(e progress.Entry, key progress.Key) rows.Stamp {
+func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now time.Time, duplicate bool) Placement {
+	key, published := f.keyOf(m), m.PublishTime
+	known, state := c.Record.Look(key)
+	if state != progress.Unknown {
+		// It says nothing of a backlog, and whether it is a duplicate was settled before.
+		published, duplicate = now, false
+	}
+	f.estimator.Observe(m.EventTime, published, now)
+	var e *entry
+	switch {
+	case state == progress.Held || state == progress.Written:
+		f.noteMishap(m, repeated)
+		pane := rows.Stamp{Taken: c.closed, Flags: rows.OfMessage | rows.Repeat}.Pane(typex.PaneOnTime)
+		return Placement{At: own, Until: mtime.MaxTimestamp, Pane: pane, Due: max(known.Due, c.closed), Waits: state == progress.Held, Repeat: true}
+	case duplicate: // After a restart it could otherwise be taken for the first copy.
+		c.Record.Note(key, progress.Entry{Due: c.enter(own, now).Due, Written: true})
+		return Placement{Duplicate: true}
+	case state == progress.Replay:
+		e = new(c.complete(own, known, inItsWindow))
+	default:
+		e = c.enterNew(f, m, own, now)
+	}
+	if c.Record.Note(key, e.Entry); e.First == c.closed {
+		c.gather()
+	}
+	if m.DeliveryAttempt > 0 {
+		f.dueByAttempt[m.DeliveryAttempt] = max(f.dueByAttempt[m.DeliveryAttempt], e.Due)
+	}
+	return Placement{
+		At: e.at, Until: max(min(e.at, e.First), e.Taken), Pane: c.stamp(&e.Entry, key).Pane(typex.PaneOnTime),
+		Due: e.Due, Waits: true, Late: own < c.estimate && state == progress.Unknown,
+	}
+}
+
+// An entry is where the messages of one event time go.
+type entry struct {
+	progress.Entry
+	own, at mtime.Time
+	mishap  mishap
+}
+
+// enterNew saves working the entry out again for each of the many messages of a millisecond.
+func (c *Clock) enterNew(f *Feed, m *connector.Message, own mtime.Time, now time.Time) *entry {
+	if c.latest.own != own {
+		c.latest = c.enter(own, now)
+	}
+	if c.latest.mishap != inItsWindow && !c.Plan.KeepsOwnWindows {
+		f.noteMishap(m, c.latest.mishap)
+	}
+	return &c.latest
+}
+
+// complete adds to e what follows from its stamp and its timestamp.
+func (c *Clock) complete(own mtime.Time, e progress.Entry, what mishap) entry {
+	at := cmp.Or(e.Moved, own)
+	course := c.Plan.Timing.Follow(at, e.Taken, e.Hurried)
+	if e.First, e.Due, e.Provisional = course.First, course.Due, c.beforeClock != nil; e.Provisional {
+		e.Due = c.beforeClock.Follow(at, e.Taken, false).Due
+	}
+	if e.Due == at { // So that nearby messages share an entry and an ack.
+		e.Due = rows.RoundUp(at)
+	}
+	if !c.timeMatters {
+		e.First = e.Due
+	}
+	return entry{e, own, at, what}
+}
+
+func (c *Clock) stamp(e *progress.Entry, key progress.Key) rows.Stamp {
 	s := rows.Stamp{Taken: e.Taken, Flags: rows.OfMessage}
 	if e.Hurried {
 		s.Flags |= rows.Hurried
@@ -124,29 +146,27 @@ func (c *Clock) stamp(e progress.Entry, key progress.Key) rows.Stamp {
 }
 
 // enter keeps a new message at its own time wherever the steps that follow allow that.
-func (c *Clock) enter(own mtime.Time, now time.Time) (e progress.Entry, course ackplan.Course, what mishap) {
-	timing, keepLate := c.Plan.Timing, c.KeepLateTimestamps
-	if !c.timeMatters && own < c.estimate && !keepLate {
-		e.Moved = c.estimate // Windows that the plan does not know of may follow.
-	}
-	if e.Taken, e.Hurried = c.closed, c.full && timing.CanHurry(); c.Plan.Timeless {
+func (c *Clock) enter(own mtime.Time, now time.Time) entry {
+	timing, keepLate, what := c.Plan.Timing, c.KeepLateTimestamps, inItsWindow
+	e := progress.Entry{Taken: c.closed, Hurried: c.full && timing.CanHurry()}
+	if c.Plan.Timeless {
 		e.Taken = c.estimate
 	}
-	course = timing.Follow(cmp.Or(e.Moved, own), e.Taken, e.Hurried)
-	if c.outlastsLease(own, course.Due, mtime.FromTime(now)) && !e.Hurried && timing.CanHurry() {
+	course := timing.Follow(own, e.Taken, e.Hurried)
+	if c.outlastsLease(own, course.Due, mtime.FromTime(now)) && timing.CanHurry() {
 		e.Hurried, course = true, timing.Follow(own, e.Taken, true)
 	}
 	switch {
+	case !c.timeMatters && own < c.estimate && !keepLate:
+		e.Moved = c.estimate // Windows that the plan does not know of may follow.
 	case course.Expired && keepLate && !c.Plan.KeepsOwnWindows:
-		return e, course, leftToBeDropped
+		what = leftToBeDropped
 	case course.Blocked:
 		e.Moved, what = max(c.estimate, e.Taken), movedForward
 	case c.outlastsLease(own, course.Due, mtime.FromTime(now)):
 		e.Moved, what = mtime.FromTime(now), movedBack
-	default:
-		return e, course, inItsWindow
 	}
-	return e, timing.Follow(e.Moved, e.Taken, e.Hurried), what
+	return c.complete(own, e, what)
 }
 
 // outlastsLease reports whether a message from the future would have to be held

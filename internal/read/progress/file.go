@@ -30,6 +30,8 @@ type file struct {
 	// room is how much more may be appended, and unsynced says that some of it is only in the page cache.
 	room     int
 	unsynced bool
+	// spare takes turns with the record's buffer of frames.
+	spare []byte
 	// failure is that of the latest write, which was at failed.
 	failure error
 	failed  time.Time
@@ -58,7 +60,7 @@ func (r *Record) write(durably bool) {
 	defer f.mu.Unlock()
 	r.mu.Lock()
 	frames, outdated := r.unwritten, r.outdated
-	r.unwritten = nil
+	r.unwritten, f.spare = f.spare[:0], frames
 	r.mu.Unlock()
 	if f.room -= len(frames); f.log == nil || outdated || f.room < 0 {
 		if time.Since(f.failed) >= retryAfter {
