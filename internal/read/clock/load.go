@@ -39,6 +39,8 @@ const (
 type pressure struct {
 	// pressed says that the watermark is to move as soon as it can, and full that the limit is reached.
 	pressed, full bool
+	// fullAt is the share that was open when the limit was reached.
+	fullAt        float64
 	warnedOfEarly time.Time
 }
 
@@ -95,14 +97,17 @@ func (c *Clock) Relieve(feeds []*Feed, busy bool) (pause bool) {
 			c.raiseAll(feeds, func(f *Feed) { f.estimator.Raise((until + 1).ToTime()) })
 		}
 		passed, ready, open = c.shares()
-		if c.full = open >= 1; forces || !wasFull && c.Plan.Timing.CanHurry() {
+		if c.full = open >= 1; !wasFull {
+			c.fullAt = open
+		}
+		if forces || !wasFull && c.Plan.Timing.CanHurry() {
 			c.noteEarly(feeds[0], "the open windows hold as much as the read may keep in memory, so they are written early, in parts: combine before the grouping, use shorter windows, or raise source.WindowMemory")
 		}
 	}
 	// A timer can hold acks back until the watermark moves further, which only reading on brings about.
 	writes := busy || now.Sub(c.moved) < writePatience || held >= 1 && !c.Plan.Timing.Has(ackplan.StateHop)
 	c.pressed = ready >= release
-	return c.pressed || passed >= release && writes || open >= 1+firstShare
+	return c.pressed || passed >= release && writes || c.full && open >= c.fullAt+firstShare
 }
 
 func (c *Clock) raiseAll(feeds []*Feed, raise func(*Feed)) {
