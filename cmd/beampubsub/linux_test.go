@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -99,4 +100,17 @@ func TestTerminalShowsProgressAndThenTheSummary(t *testing.T) {
 	p.Signal(syscall.SIGINT)
 	await("\r\x1b[Kreceived 5, published 5, acked 5 in ")
 	expect(t, p.Wait(soon), exitClean)
+}
+
+func TestARecordOnADiskThatHangsDoesNotHoldUpTheStop(t *testing.T) {
+	w, root := newWorld(t), t.TempDir()
+	w.Publish("src", numbered(1)...)
+	count := w.start(windowed + "--shutdown-timeout 2s --state-dir " + root)
+	w.AwaitAcked("src-sub")
+	// To open a pipe that nobody reads never returns.
+	if err := unix.Mkfifo(filepath.Join(jobFolder(t, root), "progress.new"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	count.Signal(syscall.SIGTERM)
+	expect(t, count.Wait(soon), exitFailed, "abandoned", "owner=progress_record")
 }

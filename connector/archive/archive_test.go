@@ -29,6 +29,7 @@ import (
 
 func init() {
 	register.Function1x1(dataOf)
+	register.Function2x1(firstOf)
 	register.Function3x1(toRow)
 	register.Function1x2(shout)
 	register.Function1x1(toFailure)
@@ -281,6 +282,25 @@ func TestArchivedMessagesAndFailuresFallInTheirOwnWindows(t *testing.T) {
 	if want := []string{`{"Hour":10,"Data":"a","Count":2} from 10`, `{"Hour":7,"Data":"b","Count":2} from 07`, `{"Hour":9,"Data":"a","Count":4} from 09`}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestArchivedMessagesOfAGroupingHaveARowsAttributes(t *testing.T) {
+	j := newJob(t)
+	j.PublishAt("orders", time.Date(2024, 5, 1, 9, 30, 0, 0, time.UTC), pubsubtest.Text("a")...)
+	hours := beam.WindowInto(j.scope, window.NewFixedWindows(time.Hour), j.read(source.StopAfter(1), source.MaxLease(2*time.Hour)))
+	archive.Write(j.scope, j.dir, beam.Combine(j.scope, firstOf, hours), archive.As(archive.JSONL))
+	j.must(j.run())
+	lines, _ := linesIn(j.dir, ".jsonl")
+	if want := regexp.MustCompile(`"window_end":"2024-05-01T10:00:00Z","window_part":"\w+","window_start":"2024-05-01T09:00:00Z","window_version":"\d+"`); len(lines) != 1 || !want.MatchString(lines[0]) {
+		t.Errorf("got %q", lines)
+	}
+}
+
+func firstOf(a, b connector.Message) connector.Message {
+	if a.ID == "" {
+		return b
+	}
+	return a
 }
 
 func TestWrongArgumentsAreReportedByTheTransform(t *testing.T) {

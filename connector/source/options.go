@@ -88,7 +88,7 @@ func FlowControl(messages, bytes int) Option {
 
 // WindowMemory bounds, on Prism, the messages whose acks wait for windows or
 // timers, and the bytes that the runner was given for them. The defaults are
-// 2,000,000 and 128 MiB; zero keeps a default. The process takes some ten times as many bytes.
+// 2,000,000 and 128 MiB; zero keeps a default. The process takes 10 to 15 times as many bytes.
 //
 // From an eighth of that, reading pauses whenever windows can be written. At the
 // limit they are written early, as parts, which is logged and counted.

@@ -197,7 +197,9 @@ func (tb *tableJob) startWithoutAcks() (crash func()) {
 	return func() {
 		tb.Eventually("an ack is refused", func() bool { return refusal.Hits() > 0 })
 		cancel()
-		<-done
+		if <-done == nil {
+			tb.t.Error("the stop was clean, with acks unanswered")
+		}
 		refusal.Heal()
 		tb.ExpireLeases()
 	}
@@ -230,7 +232,9 @@ func TestALateMessageCountsInItsOwnWindow(t *testing.T) {
 		"a second grouping": {func(tb *tableJob, in beam.PCollection) beam.PCollection {
 			return tb.group(seconds, tb.combine(window.NewFixedWindows(second/2), in))
 		}, fixed},
-		"state":  {func(tb *tableJob, in beam.PCollection) beam.PCollection { return tb.group(seconds, tb.number(in, false)) }, fixed},
+		"state": {func(tb *tableJob, in beam.PCollection) beam.PCollection {
+			return tb.group(seconds, tb.number(in, false))
+		}, fixed},
 		"timers": {func(tb *tableJob, in beam.PCollection) beam.PCollection { return tb.group(seconds, tb.visits(in)) }, nil},
 		"batches in windows": {func(tb *tableJob, in beam.PCollection) beam.PCollection {
 			batches := beam.ParDo(tb.scope, joinBatch, batch.GroupIntoBatches(tb.scope, batch.Params{BatchSize: 100}, tb.keyed(seconds, in)))

@@ -166,7 +166,11 @@ func (c *Calls) Pane(pane typex.PaneInfo) typex.PaneInfo {
 }
 
 // Output notes that the call has put out something that is written once the mark passes due.
-func (c *Calls) Output(due mtime.Time) { c.episode.done = max(c.episode.done, due) }
+func (c *Calls) Output(due mtime.Time) {
+	if c.episode != nil { // FinishBundle has none.
+		c.episode.done = max(c.episode.done, due)
+	}
+}
 
 // End follows a call.
 func (c *Calls) End() {
@@ -174,7 +178,7 @@ func (c *Calls) End() {
 		return
 	}
 	e := c.episode
-	if len(e.timers) > 0 {
+	if c.episode, c.forTimer = nil, false; len(e.timers) > 0 {
 		c.episodes.byOwner.Store(c.owner, e)
 		return
 	}

@@ -67,7 +67,7 @@ func (m *method) Call(args []any) []any {
 	ctx, w, at := args[contextAt].(context.Context), args[windowAt].(typex.Window), args[timeAt].(mtime.Time)
 	p := &provider{beams: args[m.providerAt].(timers.Provider), families: m.families, ctx: ctx, window: w, calls: rows.CallsOf(ctx)}
 	var timer timers.Context
-	wanted := true
+	var wanted bool
 	if m.timerAt >= 0 {
 		if timer, wanted = m.families.fired(args[m.timerAt].(timers.Context), at); wanted {
 			timer = p.resolveStandIn(timer)

@@ -15,7 +15,8 @@ const (
 const (
 	// A message that has waited for backlogAge is part of a backlog, which
 	// comes in worse order and with pauses. The watermark then stays at least
-	// backlogDelay behind, and waits for a quarter of that age, up to backlogPatience.
+	// backlogDelay behind, and waits at least backlogPatience. That also
+	// outlasts the shortest lease, so what a crashed reader held is waited for.
 	backlogAge      = 5 * time.Second
 	backlogDelay    = time.Minute
 	backlogPatience = 15 * time.Second
@@ -35,6 +36,10 @@ const (
 // The watermark is the oldest event time delivered lately, and at least the
 // delay behind the newest. When the subscription is idle it follows the clock.
 type Estimator struct {
+	// Brisk has a short backlog, as after a restart, waited for in proportion to its
+	// age. It is for a reader that has other means to wait for a crashed one.
+	Brisk bool
+
 	delay   time.Duration
 	current time.Time
 
@@ -87,7 +92,10 @@ func (e *Estimator) Observe(event, published, now time.Time) {
 	}
 	delay, patience := e.delay, e.delay
 	if age := now.Sub(published); age > backlogAge {
-		delay, patience = max(delay, backlogDelay), max(delay, min(age/4, backlogPatience))
+		delay, patience = max(delay, backlogDelay), max(delay, backlogPatience)
+		if e.Brisk {
+			patience = max(e.delay, min(age/4, backlogPatience))
+		}
 	}
 	e.messages, e.newest = e.messages+1, later(e.newest, event)
 	e.ceiling = later(e.ceiling, event.Add(-delay))

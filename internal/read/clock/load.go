@@ -21,7 +21,7 @@ import (
 //  3. If those end in the future, it has new messages written at once, as parts.
 //  4. It has reading pause until windows end.
 
-// The defaults of a read's limit. Prism takes some ten times as many bytes, and the reader 300 for each message.
+// The defaults of a read's limit. Prism takes 10 to 15 times as many bytes, and the reader 300 for each message.
 const (
 	DefaultHeldMessages = 2_000_000
 	DefaultHeldBytes    = 128 << 20

@@ -237,6 +237,7 @@ func (c *Clock) NewFeed(from *subscriber.Subscriber, mayHaveHidden bool) *Feed {
 		from: from, metrics: metrics.ForSource(from.Name()), estimator: watermark.New(c.WatermarkDelay), mayHaveHidden: mayHaveHidden && c.Record == nil,
 		hash: xxhash.Sum64String(from.Name()), dueByAttempt: map[int]mtime.Time{},
 	}
+	f.estimator.Brisk = c.Record != nil
 	f.untrack = f.metrics.WatermarkLag.Track(func() time.Time {
 		if millis := f.published.Load(); millis > 0 {
 			return time.UnixMilli(millis)
