@@ -103,7 +103,7 @@ func noBlindWait(t *testing.T) {
 		tr.await("the short windows are written", func() bool {
 			kept, _ := upsert(tr.rows()) // The verdict reports its error.
 			events, _ := tr.input.snapshot()
-			return len(plain(sh.Writes[0]).truth(events, nil).minus(kept.combine())) == 0
+			return len(plain(sh.Writes[0]).truth(events).minus(kept.combine())) == 0
 		})
 		tr.job.stop()
 	}

@@ -3,14 +3,11 @@ package shapes
 import (
 	"slices"
 	"strconv"
-	"time"
 )
 
 // event is one message of the input. Its ID is its index.
 type event struct {
 	at int64 // in Unix milliseconds
-	// late says that it was published after the watermark may have passed it.
-	late bool
 }
 
 // anyEvent stands for each event of a row that has only a count.
@@ -40,16 +37,12 @@ func (w write) spans(t int64) (all []span) {
 
 func compareSpans(a, b span) int { return int(a.start - b.start) }
 
-// truth returns the table that events must give. It looks at got only for a late
-// event behind timers, which may count at any one later time.
-func (sh shape) truth(events []event, got table) table {
+// truth returns the table that events must give.
+func (sh shape) truth(events []event) table {
 	want := table{}
 	for i, w := range sh.Writes {
 		for id, e := range events {
 			c, at := cell{write: i, key: keyOf(id)}, e.at+sh.shift().Milliseconds()
-			if e.late && sh.hasTimers() {
-				at = w.movedTo(at, got.spansOf(i, id))
-			}
 			if sh.Grouping == "count" {
 				id = anyEvent
 			}
@@ -59,16 +52,4 @@ func (sh shape) truth(events []event, got table) table {
 		}
 	}
 	return want
-}
-
-// movedTo returns a time from own on that gives exactly the windows found, or else own.
-func (w write) movedTo(own int64, found []span) int64 {
-	if len(found) > 0 {
-		for t := found[0].end - 1; t >= own && t > found[0].start-w[0].Size.Milliseconds(); t -= time.Second.Milliseconds() {
-			if slices.Equal(w.spans(t), found) {
-				return t
-			}
-		}
-	}
-	return own
 }

@@ -122,8 +122,8 @@ func (p *plan) dealFaults() {
 	if sh.Writer != "sink" || len(sh.Writes) == 0 {
 		unfit = append(unfit, "kill before the answer")
 	}
-	// A lease that ends closes windows early. That makes events late, which parts pairs, and moves them behind timers.
-	if sh.Grouping == "join" || sh.hasTimers() || sh.Lateness > 3*time.Second {
+	// A lease that ends closes windows early. That makes events late, which parts pairs.
+	if sh.Grouping == "join" || sh.Lateness > 3*time.Second {
 		unfit = append(unfit, "silence past MaxLease")
 	}
 	if sh.Grouping == "join" {

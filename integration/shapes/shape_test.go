@@ -1,7 +1,6 @@
 package shapes
 
 import (
-	"slices"
 	"strings"
 	"time"
 )
@@ -49,10 +48,6 @@ func sliding(period, size int) windows {
 // plain returns a shape that only combines, and writes to the sink.
 func plain(writes ...write) shape {
 	return shape{Sources: 1, Writes: writes, Grouping: "combine", Trigger: "default", Writer: "sink", WatermarkDelay: 2 * time.Second, MaxLease: time.Hour}
-}
-
-func (sh shape) hasTimers() bool {
-	return slices.ContainsFunc(sh.Steps, func(name string) bool { return strings.HasSuffix(name, "timer") })
 }
 
 // shift returns how far the steps move an event.

@@ -85,19 +85,6 @@ func (p parts) combine() table {
 	return t
 }
 
-// spansOf returns a write's windows that hold an event, each as often as it does.
-func (t table) spansOf(write, id int) (all []span) {
-	for c, ids := range t {
-		for _, held := range ids {
-			if c.write == write && held == id {
-				all = append(all, c.span)
-			}
-		}
-	}
-	slices.SortFunc(all, compareSpans)
-	return all
-}
-
 // excess is an event that one table has more often in a cell than another has.
 type excess struct {
 	cell

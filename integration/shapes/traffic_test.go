@@ -69,7 +69,7 @@ func (tr *trial) publishAs(pairs int, a age, backdated bool) {
 			if err := tr.SendAt(inputOf(side%tr.sources), published, m); err != nil {
 				tr.t.Error(err)
 			}
-			in.events = append(in.events, event{at: at.UnixMilli(), late: time.Since(at) > tr.watermarkDelay/2})
+			in.events = append(in.events, event{at: at.UnixMilli()})
 		}
 	}
 }

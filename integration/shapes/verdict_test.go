@@ -61,7 +61,7 @@ func (tr *trial) wantNoneTooLow() (kept parts, surplus []excess) {
 	}
 	events, _ := tr.input.snapshot()
 	got := kept.combine()
-	want := tr.shape.truth(events, got)
+	want := tr.shape.truth(events)
 	tr.report("was lost from", want.minus(got))
 	return kept, got.minus(want)
 }

@@ -214,8 +214,9 @@ func (c *Clock) Estimate(turn *acks.Turn, feeds []*Feed, tookAny bool) error {
 }
 
 // forceBeforeLeasesEnd has the windows closed whose messages have waited nearly
-// as long as they can. Otherwise they would be delivered, and counted, again.
-// That is of no use to a subscription that is out of reach, whose acks cannot go.
+// as long as they can. Otherwise they would be delivered again, for ever if the watermark
+// is stuck. That is of no use to a subscription that is out of reach, whose acks cannot
+// go, nor once the leases have ended: the record knows those messages when they come.
 func (c *Clock) forceBeforeLeasesEnd(tookAny bool) error {
 	if !c.Plan.Recorded() {
 		return nil
@@ -228,7 +229,7 @@ func (c *Clock) forceBeforeLeasesEnd(tookAny bool) error {
 		if w.Due == ackplan.AtEndOfRead {
 			return errs.Permanent(fmt.Errorf("the read of %s has not ended after %v, so the leases of what it has grouped in the global window are about to: use fixed windows, or raise source.MaxLease", w.From.Name(), c.longestWait))
 		}
-		if quiet, _ := w.From.Quiet(); tookAny || quiet > 0 {
+		if quiet, _ := w.From.Quiet(); (tookAny || quiet > 0) && time.Since(w.Since) < c.MaxLease {
 			due = max(due, w.Due)
 		}
 	}
