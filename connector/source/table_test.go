@@ -483,3 +483,62 @@ func TestAStopFiresWindowsBeforeTheirMessagesLastAttempt(t *testing.T) {
 	}
 	tb.want(map[time.Time]string{at.Truncate(time.Minute): "ab"})
 }
+
+func TestBatchesBeforeAGroupingLoseNothingThroughRestarts(t *testing.T) {
+	tb := newTable(t)
+	params := batch.Params{BatchSize: 3, MaxBufferingDuration: time.Second}
+	batches := beam.ParDo(tb.scope, joinBatch, batch.GroupIntoBatches(tb.scope, params, beam.ParDo(tb.scope, oneKey, tb.letters())))
+	tb.write(tb.combine(seconds, batches))
+	const letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+	pace := time.NewTicker(250 * time.Millisecond)
+	defer pace.Stop()
+	stop := tb.start()
+	for i, letter := range letters {
+		<-pace.C
+		if tb.send(string(letter), time.Now()); i%17 == 16 {
+			stop()
+			stop = tb.start()
+		}
+	}
+	tb.AwaitAcked(tb.sub)
+	stop()
+	if got := string(slices.Sorted(slices.Values([]byte(strings.Join(slices.Collect(maps.Values(tb.merged())), ""))))); got != letters {
+		t.Errorf("got %s", got)
+	}
+}
+
+// lastFn puts each bundle's last row out as the bundle ends, where it has no window.
+type lastFn struct{ last []string }
+
+func (fn *lastFn) ProcessElement(row string, _ func(string)) { fn.last = []string{row} }
+
+func (fn *lastFn) FinishBundle(emit func(string)) {
+	for _, row := range fn.last {
+		emit(row)
+	}
+	fn.last = nil
+}
+
+func init() { beam.RegisterType(reflect.TypeFor[lastFn]()) }
+
+func TestWhatABundlesEndPutsOutIsNotPassedOffAsARow(t *testing.T) {
+	tb := newTable(t)
+	tb.send("a", time.Now())
+	tb.write(beam.ParDo(tb.scope, &lastFn{}, beam.WindowInto(tb.scope, window.NewGlobalWindows(), tb.group(seconds, tb.letters(source.StopAfter(1))))))
+	if tb.mustRun(); len(tb.written()) != 1 || len(tb.rows[0].Attributes) != 0 {
+		t.Errorf("got %+v", tb.rows)
+	}
+}
+
+func TestKeepLateTimestampsDropsNoPunctualMessageAfterWindowsWereClosedEarly(t *testing.T) {
+	tb := newTable(t)
+	ahead, now := time.Now().Add(5*time.Minute), time.Now()
+	tb.write(tb.group(minutes, tb.letters(source.KeepLateTimestamps(), source.StopWhenIdle(time.Second))))
+	tb.send("ab", ahead)
+	refusal := tb.Refuse(pubsubtest.Publish, codes.PermissionDenied, pubsubtest.On("rows"), pubsubtest.Holding(func(connector.Message) bool { return true }))
+	wantError(t, tb.run(), "rows")
+	refusal.Heal()
+	tb.send("x", now.Add(time.Minute))
+	tb.mustRun()
+	tb.want(map[time.Time]string{ahead.Truncate(time.Minute): "ab", now.Add(time.Minute).Truncate(time.Minute): "x"})
+}

@@ -17,7 +17,7 @@ func init() {
 	passage.Register[notePane]()
 	passage.Register[cutBack]()
 	passage.Register[gate]()
-	passage.Register[afterTimers]()
+	passage.Register[afterState]()
 	passage.Register[dropRepeats]()
 	passage.Register[watcher]()
 }
@@ -92,7 +92,7 @@ type gate struct {
 	// Reads are the recorded reads that reach the gate, and Timing has the steps that follow it.
 	Reads  []int
 	Timing Timing
-	// Frame is that of the grouping before it, and Grouped says that there is one.
+	// Frame is that of the grouping before it, and Grouped says that an element with no stamp is its row.
 	Frame   rows.Frame
 	Grouped bool
 	// Seals says that the next step changes a row's window or time, which may be all that names it.
@@ -138,14 +138,28 @@ func (t Timing) from(e *passage.Element, watermark mtime.Time) Course {
 	return t.follow(e.Timestamp, first, last, watermark, false)
 }
 
-// afterTimers takes the output of a step with timers, which Timing follows.
-type afterTimers struct{ Timing Timing }
+// afterState takes the output of a step with state or timers, which Timing follows.
+type afterState struct {
+	StepID string
+	Timing Timing
+	// Gated says that a gate may drop the output, so the record must know it.
+	Gated bool
+}
 
-func (a *afterTimers) Pass(e *passage.Element) error {
-	calls := rows.CallsBefore(e.Context)
-	e.Pane = calls.Pane(e.Pane)
-	stamp, _ := rows.StampOf(e.Pane)
-	calls.Output(max(e.Timestamp, a.Timing.from(e, stamp.Taken).Due))
+func (a *afterState) Pass(e *passage.Element) error {
+	calls, notes := rows.CallsBefore(e.Context), rows.NotesOf(e.Context, a.StepID)
+	given, _ := rows.StampOf(e.Pane)
+	stamp, origins := calls.Output(notes, e.Timestamp, given)
+	if a.Gated && stamp.Taken != mtime.MinTimestamp {
+		stamp.Taken = notes.Taken(origins, stamp.Taken)
+	}
+	if stamp != given {
+		e.Pane = stamp.Pane(notEarly(e.Pane.Timing))
+	}
+	done := max(e.Timestamp, a.Timing.from(e, stamp.Taken).Due)
+	if calls.Due(done); a.Gated {
+		notes.Output(origins, e.Timestamp, stamp.Taken, done)
+	}
 	return e.Emit()
 }
 

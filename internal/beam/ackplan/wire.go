@@ -94,6 +94,8 @@ func (w *wiring) describe(step *graph.MultiEdge) (d rows.Step) {
 	for _, grouping := range w.all(w.before(step), groups) {
 		if grouping != step && w.isNamed(grouping) {
 			d.Grouped, d.Frame = true, w.frameOf(grouping)
+			behind := w.from(grouping)
+			d.Sealed = w.first(w.before(step), func(s *graph.MultiEdge) bool { return s != step && behind[s] && emitsAtFinish(s) }) != nil
 		}
 	}
 	return d
@@ -107,8 +109,8 @@ func (w *wiring) isNamed(grouping *graph.MultiEdge) bool {
 func (w *wiring) describeSteps() rows.Steps {
 	steps, namesakes := rows.Steps{}, map[string]int{}
 	for _, step := range w.steps {
-		if d := w.describe(step); d.Grouped || hasTimers(step) {
-			if hasTimers(step) {
+		if d := w.describe(step); d.Grouped || isStateful(step) {
+			if isStateful(step) {
 				namesakes[label(step)]++
 				d.Name = fmt.Sprint(label(step), " ", namesakes[label(step)])
 			}

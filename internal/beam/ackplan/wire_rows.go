@@ -14,15 +14,15 @@ import (
 
 // This file says where the steps of passages.go go.
 
-// followOutputs adds what comes behind a step with timers or new timestamps.
+// followOutputs adds what comes behind a step with state or new timestamps.
 func (w *wiring) followOutputs(step *graph.MultiEdge) {
-	if !w.reached[step] || !hasTimers(step) && !w.isGuarded(step) {
+	if !w.reached[step] || !isStateful(step) && !w.isGuarded(step) {
 		return
 	}
 	for _, out := range outputs(step) {
 		timing := w.timingFrom(w.consumers[out]...)
-		var f passage.Func = &afterTimers{timing}
-		if !hasTimers(step) {
+		var f passage.Func = &afterState{transformID(step), timing, !hasTimers(step) || timing.Has(GroupHop, StateHop)}
+		if !isStateful(step) {
 			f = w.newTimeGuard(step, timing)
 		}
 		w.edits = append(w.edits, func() { graphedit.Redirect(w.steps, out, w.through(f)) })
@@ -73,7 +73,7 @@ func (w *wiring) cutBack(grouping *graph.MultiEdge, col *graph.Node) {
 
 // renames reports whether the step's output cannot be named by its window.
 func renames(step *graph.MultiEdge) bool {
-	return step.Op == graph.WindowInto || isStateful(step) || setsTimestamps(step)
+	return step.Op == graph.WindowInto || isStateful(step) || setsTimestamps(step) || emitsAtFinish(step)
 }
 
 // precede adds what comes just before a step.
@@ -109,7 +109,8 @@ func (w *wiring) gateBetween(col *graph.Node, step *graph.MultiEdge) *gate {
 		return nil // A cutBack is there.
 	}
 	before := w.describe(producer)
-	g := &gate{Frame: before.Frame, Grouped: before.Grouped, Seals: before.Grouped && renames(step)}
+	g := &gate{Frame: before.Frame, Grouped: before.Grouped && !before.Sealed && !emitsAtFinish(producer)}
+	g.Seals = before.Grouped && renames(step)
 	branches := len(slices.DeleteFunc(w.next(producer), func(next *graph.MultiEdge) bool { return !w.reached[next] })) > 1
 	if kept, waited := w.keepsTime(col); kept && (isStateful(producer) || branches && w.first(w.before(producer), makesRows) != nil) {
 		if g.Reads, g.Timing = w.describe(step).Reads, w.timingFrom(step); waited {

@@ -3,7 +3,6 @@ package rows
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"reflect"
 	"slices"
 	"sync"
@@ -13,7 +12,6 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/metrics"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/timers"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/read/progress"
@@ -26,8 +24,10 @@ import (
 // the second time.
 type episode struct {
 	// timers has, for each, a time that the step's watermark cannot pass before it fires.
-	timers   map[timers.Context]mtime.Time
+	timers map[timers.Context]mtime.Time
+	// elements end with the silent ones, which have come since its last output.
 	elements []element
+	silent   int
 	// done is a time that the mark must pass for the episode's output to be written.
 	done mtime.Time
 }
@@ -35,6 +35,8 @@ type episode struct {
 type element struct {
 	key progress.Key
 	at  mtime.Time
+	// unique says that no element of another message has the key.
+	unique bool
 }
 
 type owner struct {
@@ -47,43 +49,32 @@ type episodes struct{ byOwner sync.Map }
 
 // Calls follows the calls of one step with timers in one bundle. A nil one does nothing.
 type Calls struct {
-	Step
-	read     *progress.Read
+	*Notes
 	episodes *episodes
-	seed     uint64
 	encoder  beam.ElementEncoder
 	encoded  bytes.Buffer
-	// finished has the elements of the episodes that have ended, until the bundle has.
-	finished map[progress.Key]finish
 
 	// Of the current call. bound is a time that the step's watermark has not passed.
-	owner    owner
-	episode  *episode
-	bound    mtime.Time
-	forTimer bool
+	owner            owner
+	episode          *episode
+	bound            mtime.Time
+	forTimer, putOut bool
 }
-
-type finish struct{ done, until mtime.Time }
 
 // CallsOf is for a DoFn with timers. It returns nil unless a recorded read reaches that.
 func CallsOf(ctx context.Context) *Calls {
-	t := TableOf(ctx)
-	if t == nil {
+	id := metrics.GetTransformID(ctx)
+	if t := TableOf(ctx); t == nil || len(t.Steps[id].Reads) == 0 {
 		return nil
 	}
-	id, b := metrics.GetTransformID(ctx), worker.BundleOf(ctx)
-	step, c := t.Steps[id], worker.Local[Calls](b, "")
-	if len(step.Reads) == 0 {
-		return nil
-	}
-	if c.read == nil {
-		*c = Calls{Step: step, read: t.Record.Read(step.Reads[0]), episodes: worker.Shared[episodes](b, id), seed: xxhash.Sum64String(step.Name), finished: map[progress.Key]finish{}}
-		b.OnEnd(c.endBundle)
+	c := CallsBefore(ctx)
+	if c.Notes == nil {
+		c.Notes, c.episodes = NotesOf(ctx, id), worker.Shared[episodes](worker.BundleOf(ctx), id)
 	}
 	return c
 }
 
-// CallsBefore is for a step that is fused behind one with timers, which always begins its stage.
+// CallsBefore is for a step that is fused behind one with state, which always begins its stage.
 func CallsBefore(ctx context.Context) *Calls { return worker.Local[Calls](worker.BundleOf(ctx), "") }
 
 func (c *Calls) begin(key any, w typex.Window) {
@@ -91,7 +82,7 @@ func (c *Calls) begin(key any, w typex.Window) {
 		c.encoder = beam.NewElementEncoder(reflect.TypeOf(key))
 	}
 	_ = c.encoder.Encode(key, &c.encoded) // It has just been decoded.
-	c.owner = owner{c.encoded.String(), w}
+	c.owner, c.putOut = owner{c.encoded.String(), w}, false
 	if known, ok := c.episodes.byOwner.Load(c.owner); ok {
 		c.episode = known.(*episode)
 	} else {
@@ -107,24 +98,19 @@ func (c *Calls) BeginElement(key any, w typex.Window, at mtime.Time, pane typex.
 	c.begin(key, w)
 	stamp, _ := StampOf(pane)
 	c.bound, c.forTimer = max(at, stamp.Taken), false
-	if stamp.Flags&OfMessage == 0 || stamp.Detail == 0 {
-		return true // Nothing tells it from another.
-	}
-	name := c.encoded.Bytes()
-	for _, n := range []int64{stamp.Detail, int64(stamp.Taken), int64(w.MaxTimestamp())} {
-		name = binary.AppendVarint(name, n)
-	}
-	id := progress.Key{Hash: c.seed ^ xxhash.Sum64(name), Time: int64(at)}
+	id := c.keyOf(c.encoded.Bytes(), at, stamp.Detail, int64(stamp.Taken), int64(w.MaxTimestamp()))
 	if _, state := c.read.Look(id); state == progress.Written {
+		c.episode = nil
 		return false
 	}
-	delete(c.finished, id) // One message can give several elements.
+	delete(c.notes, id) // One message can give several elements.
 	// A key whose timers never end keeps only those whose messages can still come again.
 	e := c.episode
-	if acked := slices.IndexFunc(e.elements, func(old element) bool { return old.at+2*c.Keeps >= c.bound }); acked > 0 {
+	if acked := slices.IndexFunc(e.elements, func(old element) bool { return c.until(old.at) >= c.bound }); acked > 0 {
 		e.elements = e.elements[acked:]
 	}
-	e.elements = append(e.elements, element{id, c.bound})
+	e.elements = append(e.elements, element{id, c.bound, stamp.Flags&OfMessage != 0 && stamp.Detail != 0})
+	e.silent = min(e.silent+1, len(e.elements))
 	return true
 }
 
@@ -157,55 +143,54 @@ func (c *Calls) Set(timer timers.TimerMap) {
 	}
 }
 
-// Pane returns the pane for the call's output, given the one that Beam gave it, which for a timer is empty.
-func (c *Calls) Pane(pane typex.PaneInfo) typex.PaneInfo {
+// Output returns the stamp of something that the step has put out at a time, given
+// the one that Beam gave it, and keys for what it can have been made of.
+func (c *Calls) Output(n *Notes, at mtime.Time, given Stamp) (_ Stamp, origins []progress.Key) {
+	e := c.episode
+	if e == nil { // The step has no timers, or its bundle is ending.
+		return given, []progress.Key{n.keyOf(nil, at, given.Detail, int64(given.Taken))}
+	}
+	for _, silent := range e.elements[len(e.elements)-e.silent:] {
+		origins = append(origins, n.keyOf(nil, at, int64(silent.key.Hash), silent.key.Time))
+	}
+	if c.putOut = true; e.silent == 0 {
+		origins = append(origins, n.keyOf([]byte(c.owner.key), at))
+	}
 	if c.forTimer {
-		return Stamp{Taken: c.bound, Flags: OfMessage}.Pane(typex.PaneOnTime)
+		return Stamp{Taken: c.bound, Flags: OfMessage}, origins
 	}
-	return pane
+	return given, origins
 }
 
-// Output notes that the call has put out something that is written once the mark passes due.
-func (c *Calls) Output(due mtime.Time) {
-	if c.episode != nil { // FinishBundle has none.
-		c.episode.done = max(c.episode.done, due)
+// Due notes that the call's latest output is written once the mark passes a time.
+func (c *Calls) Due(at mtime.Time) {
+	if c.episode != nil {
+		c.episode.done = max(c.episode.done, at)
 	}
 }
 
-// End follows a call.
-func (c *Calls) End() {
+// End follows a call. emptied says that the step is known to keep nothing back when it puts something out.
+func (c *Calls) End(emptied bool) {
 	if c == nil {
 		return
 	}
 	e := c.episode
-	if c.episode, c.forTimer = nil, false; len(e.timers) > 0 {
-		c.episodes.byOwner.Store(c.owner, e)
-		return
+	if c.episode = nil; c.putOut {
+		e.silent = 0
 	}
-	// An element that met no timer may have left state that later ones need.
-	if _, hadTimers := c.episodes.byOwner.LoadAndDelete(c.owner); !hadTimers {
+	over := emptied && c.putOut
+	if len(e.timers) > 0 {
+		c.episodes.byOwner.Store(c.owner, e)
+	} else if _, hadTimers := c.episodes.byOwner.LoadAndDelete(c.owner); hadTimers {
+		over = true // An element that met no timer may have left state that later ones need.
+	}
+	if !over {
 		return
 	}
 	for _, element := range e.elements {
-		// The DoFn may have written by itself, in this very call.
-		c.finished[element.key] = finish{RoundUp(max(e.done, c.bound)), RoundUp(element.at + 2*c.Keeps)}
-	}
-}
-
-func (c *Calls) endBundle(succeeded bool) {
-	byTimes := map[finish][]progress.Key{}
-	for key, times := range c.finished {
-		byTimes[times] = append(byTimes[times], key)
-	}
-	for times, keys := range byTimes {
-		if succeeded {
-			c.read.Finish(keys, times.done, times.until)
+		if element.unique { // The DoFn may have written by itself, in this very call.
+			c.notes[element.key] = progress.StateNote{Done: RoundUp(max(e.done, c.bound)), Until: c.until(element.at)}
 		}
 	}
+	e.elements, e.done = nil, mtime.MinTimestamp
 }
-
-// dueGrain groups the acks that no window's end groups.
-const dueGrain mtime.Time = 250
-
-// RoundUp gives nearby times one due time.
-func RoundUp(t mtime.Time) mtime.Time { return Frame{Grain: dueGrain}.Slice(t) }

@@ -123,3 +123,9 @@ func (f Frame) RowOf(w typex.Window, pane typex.PaneInfo) (_ Stamp, own bool) {
 	}
 	return RowStamp(w.MaxTimestamp()+f.Wait, pane.Index), false
 }
+
+// dueGrain groups the acks that no window's end groups.
+const dueGrain mtime.Time = 250
+
+// RoundUp gives nearby times one due time.
+func RoundUp(t mtime.Time) mtime.Time { return Frame{Grain: dueGrain}.Slice(t) }

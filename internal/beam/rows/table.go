@@ -18,7 +18,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
 
-// Steps describes the steps of a pipeline that come behind a grouping or have timers, by their transform IDs.
+// Steps describes the steps of a pipeline that come behind a grouping or have state, by their transform IDs.
 type Steps map[string]Step
 
 // A Step is one of [Steps].
@@ -26,10 +26,12 @@ type Step struct {
 	// Grouped says that it is behind a grouping, and Frame is that of the last one.
 	Grouped bool
 	Frame   Frame
+	// Sealed says that only an element with a stamp is a row. Others come from a FinishBundle, with no window.
+	Sealed bool
 	// Reads are the numbers of the recorded reads that reach it, and Join is theirs.
 	Reads []int
 	Join  int
-	// Name is set if it has timers, and is the same in the next build of the program.
+	// Name is set if it has state, and is the same in the next build of the program.
 	Name string
 	// Keeps is for how long after an element's time its message can stay unacked.
 	Keeps mtime.Time
@@ -105,7 +107,7 @@ func (n *Namer) Name(w typex.Window, pane typex.PaneInfo) (_ Row, isRow bool) {
 		return n.row, true
 	}
 	stamp, own := n.Frame.RowOf(w, pane)
-	if stamp.Flags&OfMessage != 0 {
+	if stamp.Flags&OfMessage != 0 || n.Sealed && !own {
 		return Row{}, false
 	}
 	row, epoch := Row{Part: n.table.ID}, n.table.Record.Epoch()

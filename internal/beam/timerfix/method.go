@@ -91,7 +91,7 @@ func (m *method) Call(args []any) []any {
 		}
 	}
 	results := m.Func.Call(own)
-	p.calls.End()
+	p.calls.End(m.families.batches)
 	return results
 }
 

@@ -80,11 +80,11 @@ type Clock struct {
 	pressure
 	// These are worked out from the plan once. longestWait is how long a message may
 	// wait for the watermark, if its window is to be written before its lease ends.
-	beforeClock            ackplan.Timing
-	longestWait            time.Duration
-	lateness               mtime.Time
-	gatherFor              time.Duration
-	timeMatters, hasTimers bool
+	beforeClock           ackplan.Timing
+	longestWait           time.Duration
+	lateness              mtime.Time
+	gatherFor             time.Duration
+	timeMatters, hasState bool
 
 	// estimate is the watermark of the slowest feed. The runner's may be behind
 	// it, and was last moved at moved.
@@ -102,7 +102,7 @@ func New(b *worker.Bundle, s Settings) *Clock {
 		Settings: s, dues: worker.SharedBy(b, s.Key, s.newDues), join: worker.SharedBy(b, cmp.Or(s.Plan.Join, s.Key), newJoin),
 		beforeClock: s.Plan.Timing.BeforeClock(), longestWait: s.MaxLease - min(spare/2, longestWriteMargin),
 		lateness: mtime.FromDuration(lateness), gatherFor: cmp.Or(s.Plan.Timing.EarlyEvery(), gatherLate),
-		timeMatters: s.Plan.Timing.Matters(), hasTimers: s.Plan.Timing.Has(ackplan.StateHop),
+		timeMatters: s.Plan.Timing.Matters(), hasState: s.Plan.Timing.Has(ackplan.StateHop),
 		estimate: mtime.MinTimestamp, closed: mtime.MinTimestamp,
 	}
 	c.reported.Store(int64(mtime.MinTimestamp))
@@ -316,14 +316,14 @@ func (c *Clock) nextClosed(dues map[mtime.Time]bool, stopped bool) mtime.Time {
 		}
 	}
 	pace := time.Duration(c.join.held.Load()) * pacePerMessage
-	if c.hasTimers {
+	if c.hasState {
 		pace = min(pace, slowestTimerPace)
 	}
 	wantedAt := mtime.Time(c.join.wanted.Load())
-	if wantedAt > next && (!c.hasTimers || wantedAt == next+1) && !plan.Timing.Closes(next, wantedAt) {
+	if wantedAt > next && (!c.hasState || wantedAt == next+1) && !plan.Timing.Closes(next, wantedAt) {
 		next = wantedAt // Another read's late messages wait for this.
 	}
-	wanted := c.hasTimers || wantedAt > c.closed
+	wanted := c.hasState || wantedAt > c.closed
 	if !plan.Timing.Has(ackplan.GroupHop) || plan.Timing.Closes(c.closed, next) || wanted && (hurry || time.Since(c.moved) >= pace) {
 		return next
 	}

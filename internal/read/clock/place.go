@@ -81,7 +81,10 @@ func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now
 		c.Record.Note(key, progress.Entry{Due: c.enter(own, now).Due, Written: true})
 		return Placement{Duplicate: true}
 	case state == progress.Replay:
-		e = new(c.complete(own, known, inItsWindow))
+		if e = new(c.complete(own, known, inItsWindow)); c.hasState { // What state now makes of it may count as new.
+			known.Taken = c.closed
+			e.Due = max(e.Due, c.complete(own, known, inItsWindow).Due)
+		}
 	default:
 		e = c.enterNew(f, m, own, now)
 	}
@@ -136,10 +139,10 @@ func (c *Clock) stamp(e *progress.Entry, key progress.Key) rows.Stamp {
 	if e.Hurried {
 		s.Flags |= rows.Hurried
 	}
-	if c.KeepLateTimestamps && !c.Plan.KeepsOwnWindows {
+	if e.Drops {
 		s.Flags |= rows.DropsIfLate
 	}
-	if c.hasTimers {
+	if c.hasState {
 		s.Detail = int64(key.Hash & rows.DetailMask)
 	}
 	return s
@@ -159,8 +162,9 @@ func (c *Clock) enter(own mtime.Time, now time.Time) entry {
 	switch {
 	case !c.timeMatters && own < c.estimate && !keepLate:
 		e.Moved = c.estimate // Windows that the plan does not know of may follow.
-	case course.Expired && keepLate && !c.Plan.KeepsOwnWindows:
-		what = leftToBeDropped
+	// After windows were closed early the watermark can be ahead of the clock, which makes nothing late.
+	case course.Expired && keepLate && !c.Plan.KeepsOwnWindows && timing.Follow(own, min(e.Taken, mtime.FromTime(now)), false).Expired:
+		e.Drops, what = true, leftToBeDropped
 	case course.Blocked:
 		e.Moved, what = max(c.estimate, e.Taken), movedForward
 	case c.outlastsLease(own, course.Due, mtime.FromTime(now)):

@@ -11,8 +11,12 @@ import (
 
 // After a start no window closes until the messages that earlier runs held have come back.
 
-// expiryMargin is how long after the end of its lease a message that nobody knows of is waited for.
-const expiryMargin = 2 * time.Second
+const (
+	// expiryMargin is how long after the end of its lease a message that nobody knows of is waited for.
+	expiryMargin = 2 * time.Second
+	// firstWarning is longer than the wait after a crash mostly is.
+	firstWarning = 20 * time.Second
+)
 
 // recovery is a clock's state for that.
 type recovery struct {
@@ -22,6 +26,8 @@ type recovery struct {
 	leasesEnd time.Time
 	// readFor is for how long the subscriptions have been read, and lastReturn what that was when a message last came back.
 	readFor, lastReturn time.Duration
+	// warnAt is the readFor at which to say again what it waits for.
+	warnAt time.Duration
 }
 
 // Waiting reports whether the start's wait goes on.
@@ -86,8 +92,13 @@ func (c *Clock) waitsOn(feeds []*Feed) bool {
 			backoff = subscriber.LongestBackoff
 		}
 	}
-	return time.Now().Before(c.leasesEnd) ||
-		missing.Messages > 0 && c.readFor < max(missing.Lease+backoff, c.lastReturn)+redeliveryMargin
+	giveUp := max(missing.Lease+backoff, c.lastReturn) + redeliveryMargin
+	if missing.Messages > 0 && c.readFor < giveUp && c.readFor >= max(c.warnAt, firstWarning) {
+		c.warnAt = c.readFor + warnEvery
+		logs.Warn("no window closes until the messages that the last run held have come back; if another process has taken them, the wait is shorter for an account with pubsub.subscriptions.get",
+			"subscription", feeds[0].from.Name(), "missing", missing.Messages, "givesUpIn", (giveUp - c.readFor).Round(time.Second))
+	}
+	return time.Now().Before(c.leasesEnd) || missing.Messages > 0 && c.readFor < giveUp
 }
 
 func (c *Clock) endWait(subscription string) {

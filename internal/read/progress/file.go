@@ -46,7 +46,7 @@ func (r *Record) Open(folder string) {
 		err = r.load(data)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		logs.Warn("the progress record is lost, so what the last run had in flight may be counted twice", "file", r.file.path, "because", err.Error())
+		logs.Warn("the progress record is lost, in whole or in part, so what the last run had in flight may be counted twice", "file", r.file.path, "because", err.Error())
 	}
 	if info, err := os.Stat(r.file.path); err == nil && r.epoch > 0 && !r.stopped {
 		r.died = slices.MinFunc([]time.Time{info.ModTime(), time.Now()}, time.Time.Compare)

@@ -11,6 +11,8 @@ import (
 const (
 	// remembered is for how much reading a written message is remembered after its ack.
 	remembered = 10 * time.Minute
+	// One whose ack was lost may come only after the longest lease and the longest backoff too.
+	rememberedInDoubt = 3 * remembered
 	// These bound how many are. The service seldom repeats a message whose ack it has
 	// confirmed, and must repeat one whose ack was lost.
 	mostAcked, mostDoubted = 250_000, 2_500_000
@@ -19,9 +21,11 @@ const (
 // An Entry says where a message was put.
 type Entry struct {
 	// Taken is the watermark under which it was read, and Moved its timestamp if that is not its own.
-	Taken   mtime.Time `json:"taken,omitempty"`
-	Moved   mtime.Time `json:"moved,omitempty"`
-	Hurried bool       `json:"hurried,omitempty"`
+	Taken mtime.Time `json:"taken,omitempty"`
+	Moved mtime.Time `json:"moved,omitempty"`
+	// Hurried and Drops are the flags of its stamp.
+	Hurried bool `json:"hurried,omitempty"`
+	Drops   bool `json:"drops,omitempty"`
 	// Its rows are released from First to Due. A Provisional Due is put off once the mark has passed it.
 	First       mtime.Time `json:"first,omitempty"`
 	Due         mtime.Time `json:"due,omitempty"`
@@ -45,8 +49,11 @@ const (
 // A cohort is messages with the same entry.
 type cohort struct {
 	Entry
-	// Elements says that the keys are those of [Read.Finish].
+	// Elements says that the keys are those of a [StateNote], whose Done is First. Carried says
+	// that its run ended before that Output was written, so no later mark speaks for it.
 	Elements bool `json:"elements,omitempty"`
+	Output   bool `json:"output,omitempty"`
+	Carried  bool `json:"carried,omitempty"`
 	// Doubted says that an ack of theirs may have been lost.
 	Doubted bool `json:"doubted,omitempty"`
 
@@ -151,7 +158,7 @@ func (r *Read) EndTurn(read, lease time.Duration) {
 	clear(r.noting)
 	r.last, r.clock = nil, r.clock+read
 	r.acked.trim(r, mostAcked, remembered)
-	r.doubted.trim(r, mostDoubted, remembered)
+	r.doubted.trim(r, mostDoubted, rememberedInDoubt)
 	r.record.mu.Unlock()
 	r.record.write(false)
 }
@@ -232,10 +239,17 @@ func (r *Read) Confirm(before mtime.Time, lost bool) {
 }
 
 func (r *Read) confirm(t mtime.Time, lost bool) {
+	// What is known of an element is needed for as long as its message can come again.
+	oldest := t
+	for _, c := range r.open {
+		if !c.Elements && !c.Written {
+			oldest = min(oldest, c.Taken)
+		}
+	}
 	r.confirmed = t
 	r.open = slices.DeleteFunc(r.open, func(c *cohort) bool {
 		c.Doubted = c.Doubted || lost
-		done := c.Due <= t && (c.Written || c.Elements) && r.noting[c.Entry] != c
+		done := c.Elements && c.Due < oldest || !c.Elements && c.Written && c.Due <= t && r.noting[c.Entry] != c
 		if done {
 			r.retire(c)
 		}
@@ -278,11 +292,26 @@ func (l *retired) trim(r *Read, most int, age time.Duration) {
 	}
 }
 
-// Finish records that a step with timers has put out all that it made of some elements,
-// which is written once the mark passes done. Their messages are due by until. It does not block.
-func (r *Read) Finish(keys []Key, done, until mtime.Time) {
+// A StateNote says what became of an element in a step with state.
+type StateNote struct {
+	// Output says that the key stands for an element in one output, which was stamped with
+	// Taken if that is late. Otherwise the step has put out all that it made of the element.
+	Output bool
+	Taken  mtime.Time
+	// That is written once the mark passes Done. The element's message was taken before Until.
+	Done, Until mtime.Time
+}
+
+// NoteState is for the end of a bundle, and does not block.
+func (r *Read) NoteState(notes map[Key]StateNote) {
+	keys := map[StateNote][]Key{}
+	for key, note := range notes {
+		keys[note] = append(keys[note], key)
+	}
 	defer r.lock()()
-	r.record.log(frame{Read: r.number, Cohort: &cohort{Entry: Entry{First: done, Due: until}, Elements: true}}, keys)
+	for n, keys := range keys {
+		r.record.log(frame{Read: r.number, Cohort: &cohort{Entry: Entry{Taken: n.Taken, First: n.Done, Due: n.Until}, Elements: true, Output: n.Output}}, keys)
+	}
 }
 
 // Omit is for a message that will never be emitted, so that no start waits for it.
@@ -306,10 +335,14 @@ func (r *Read) beginRun(stopped bool) {
 		r.earlierLease = 0
 	}
 	r.lease = 0
-	r.forgetOpen(func(c *cohort) bool { return c.size == 0 || c.Elements && !c.Written && c.First > r.mark })
+	r.forgetOpen(func(c *cohort) bool {
+		passed := c.First <= r.mark
+		return c.size == 0 || c.Elements && !c.Written && (passed && c.Carried || !passed && !c.Output)
+	})
 	r.open = slices.DeleteFunc(r.open, func(c *cohort) bool {
 		if c.earlier = true; c.Elements {
-			c.Written = true
+			c.Written = c.Written || c.First <= r.mark
+			c.Carried = !c.Written
 		} else if c.Written {
 			c.Doubted = true
 			r.retire(c)
