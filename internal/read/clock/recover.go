@@ -24,8 +24,10 @@ type recovery struct {
 	missing progress.Missing
 	// leasesEnd is when a dead process can no longer hide what it had not noted.
 	leasesEnd time.Time
-	// readFor is for how long the subscriptions have been read, and lastReturn what that was when a message last came back.
-	readFor, lastReturn time.Duration
+	// readFor is for how long the subscriptions have been read, as of lastRead. lastReturn is
+	// what that was when a message last came back, and lastOutage when an outage ended.
+	readFor, lastReturn, lastOutage time.Duration
+	lastRead                        time.Time
 	// warnAt is the readFor at which to say again what it waits for.
 	warnAt time.Duration
 }
@@ -58,6 +60,12 @@ func (c *Clock) writeDown(feeds []*Feed) {
 		c.Confirm(f)
 	}
 	c.Record.EndTurn(readFor-c.readFor, lease)
+	if now := time.Now(); readFor > c.readFor {
+		if now.Sub(c.lastRead) >= redeliveryMargin {
+			c.lastOutage = c.readFor
+		}
+		c.lastRead = now
+	}
 	if c.readFor = readFor; c.waiting && !c.waitsOn(feeds) {
 		c.endWait(feeds[0].from.Name())
 	}
@@ -92,7 +100,11 @@ func (c *Clock) waitsOn(feeds []*Feed) bool {
 			backoff = subscriber.LongestBackoff
 		}
 	}
-	giveUp := max(missing.Lease+backoff, c.lastReturn) + redeliveryMargin
+	// Messages that were sent into an outage have new leases, and their backoff before them.
+	if c.lastOutage > 0 {
+		missing.Lease = max(missing.Lease, feeds[0].from.ShortestLease())
+	}
+	giveUp := max(c.lastOutage+missing.Lease+backoff, c.lastReturn) + redeliveryMargin
 	if missing.Messages > 0 && c.readFor < giveUp && c.readFor >= max(c.warnAt, firstWarning) {
 		c.warnAt = c.readFor + warnEvery
 		logs.Warn("no window closes until the messages that the last run held have come back; if another process has taken them, the wait is shorter for an account with pubsub.subscriptions.get",
