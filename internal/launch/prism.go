@@ -92,6 +92,8 @@ func follow(ctx context.Context, running *jobservice.Submission, plan *ackplan.P
 	giveUp, deadline := job.Drain()
 	if plan.AssertsAtEnd {
 		// They would judge only a part of the input, and no error would pass for a test's success.
+		job.Halt()
+		endsBy(running, soon(giveUp)) // Prism races with itself if it is cancelled in the middle of a bundle.
 		return errors.Join(fmt.Errorf("%w, so its assertions were not checked", ErrInterrupted), cutShort(running, job, deadline))
 	}
 	if plan.Bounded {
