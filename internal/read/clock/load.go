@@ -105,7 +105,7 @@ func (c *Clock) Relieve(feeds []*Feed, busy bool) (pause bool) {
 		}
 	}
 	// A timer can hold acks back until the watermark moves further, which only reading on brings about.
-	writes := busy || now.Sub(c.moved) < writePatience || held >= 1 && !c.Plan.Timing.Has(ackplan.StateHop)
+	writes := busy || now.Sub(c.moved) < writePatience || held >= 1 && !c.hasState
 	c.pressed = ready >= release
 	return c.pressed || passed >= release && writes || c.full && open >= c.fullAt+firstShare
 }
