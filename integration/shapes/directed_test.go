@@ -18,6 +18,7 @@ var directed = map[string]func(*testing.T){
 	"count":              countThroughKills,
 	"one part":           onePartThroughStops,
 	"no blind wait":      noBlindWait,
+	"leases past a stop": leasesPastAStop,
 	"seek":               seekBack,
 	"dead-letter policy": deploysUnderADeadLetterPolicy,
 	"no record":          noRecord,
@@ -118,15 +119,33 @@ func seekBack(t *testing.T) {
 	tr.wantTrueTable()
 	tr.published = nil
 
-	reply, err := http.Post("http://"+tr.Addr()+"/v1/"+subscriptions+inputOf(0)+":seek", "application/json", strings.NewReader(`{"time": "2000-01-01T00:00:00Z"}`))
-	tr.check(err)
-	defer reply.Body.Close()
-	if reply.StatusCode != http.StatusOK {
-		t.Fatalf("the seek was answered with %s", reply.Status)
-	}
+	tr.callOnInput("seek", `{"time": "2000-01-01T00:00:00Z"}`)
 	tr.job.start()
 	tr.finish()
 	tr.wantTrueTable()
+}
+
+// leasesPastAStop hides what a clean stop handed back for one more lease, as a
+// stream does that an outage has cut off.
+func leasesPastAStop(t *testing.T) {
+	tr := newTrial(t, 0, slidingSums)
+	tr.begin(onTime)
+	tr.job.stop()
+	tr.callOnInput("pull", `{"maxMessages": 1000}`)
+	tr.job.start()
+	tr.awaitAcks()
+	tr.finish()
+	tr.wantTrueTable()
+}
+
+// callOnInput calls a method of the first source's subscription, as another client.
+func (tr *trial) callOnInput(method, body string) {
+	reply, err := http.Post("http://"+tr.Addr()+"/v1/"+subscriptions+inputOf(0)+":"+method, "application/json", strings.NewReader(body))
+	tr.check(err)
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		tr.t.Fatalf("the %s was answered with %s", method, reply.Status)
+	}
 }
 
 // deploysUnderADeadLetterPolicy stops the job more often within a window than a message has attempts.

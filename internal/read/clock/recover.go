@@ -101,9 +101,6 @@ func (c *Clock) waitsOn(feeds []*Feed) bool {
 		}
 	}
 	// Messages that were sent into an outage have new leases, and their backoff before them.
-	if c.lastOutage > 0 {
-		missing.Lease = max(missing.Lease, feeds[0].from.ShortestLease())
-	}
 	giveUp := max(c.lastOutage+missing.Lease+backoff, c.lastReturn) + redeliveryMargin
 	if missing.Messages > 0 && c.readFor < giveUp && c.readFor >= max(c.warnAt, firstWarning) {
 		c.warnAt = c.readFor + warnEvery

@@ -48,7 +48,7 @@ type Record struct {
 	// id names the parts of the current run, and epoch is higher than that of any earlier one.
 	id    string
 	epoch int64
-	// stopped says that the last run handed back all that it held. Otherwise died is
+	// stopped says that the last run ended cleanly. Otherwise died is
 	// when its process was last seen alive, if that was not this one.
 	stopped bool
 	died    time.Time
@@ -89,7 +89,7 @@ func (r *Record) BeginRun() {
 	defer r.mu.Unlock()
 	r.id, r.epoch = NewID(), max(r.epoch+1, int64(time.Since(epochZero).Seconds()))
 	for _, read := range r.reads {
-		read.beginRun(r.stopped)
+		read.beginRun()
 	}
 	for _, join := range slices.Compact(slices.Sorted(slices.Values(r.plan.Joins))) {
 		r.resume(join)

@@ -112,7 +112,7 @@ func TestARunThatRepeatsNoRowStartsAfreshWithAHigherEpoch(t *testing.T) {
 	next, read := start(folder)
 	defer next.Close(false)
 	wantStates(t, read, Unknown, Expected)
-	if missing := read.Missing(); missing != (Missing{Messages: 1}) || read.Floor() != none || read.WrittenEarlier() != none || next.Epoch() <= r.Epoch() {
+	if missing := read.Missing(); missing != (Missing{Messages: 1, Lease: time.Minute}) || read.Floor() != none || read.WrittenEarlier() != none || next.Epoch() <= r.Epoch() {
 		t.Errorf("got %+v, floor %d, mark %d, epochs %d and %d", missing, read.Floor(), read.WrittenEarlier(), r.Epoch(), next.Epoch())
 	}
 }

@@ -329,12 +329,11 @@ func (r *Read) omit(keys []Key) {
 }
 
 // beginRun turns all that is open into an earlier run's.
-func (r *Read) beginRun(stopped bool) {
+func (r *Read) beginRun() {
 	clear(r.noting)
-	if r.last, r.inPlace, r.earlierLease = nil, true, max(r.earlierLease, r.lease); stopped {
-		r.earlierLease = 0
-	}
-	r.lease = 0
+	r.last, r.inPlace = nil, true
+	// Leases can outlast a clean stop too: those of messages that were sent into an outage.
+	r.earlierLease, r.lease = max(r.earlierLease, r.lease), 0
 	r.forgetOpen(func(c *cohort) bool {
 		passed := c.First <= r.mark
 		return c.size == 0 || c.Elements && !c.Written && (passed && c.Carried || !passed && !c.Output)
