@@ -43,8 +43,6 @@ func (s Subscription) line() string { return fmt.Sprintf("%q %q\n", s.Endpoint, 
 type Job struct {
 	// Path is the locked folder for the job's progress record, or "" if it has none.
 	Path string
-	// Named says that the user chose the state folder, which then must work.
-	Named bool
 	// Resumed maps a topic's new subscription to the one of an earlier run, which is to be read in its place.
 	Resumed map[string]string
 
@@ -68,7 +66,6 @@ func Open(ctx context.Context, dir string, subscriptions []Subscription, needsRe
 		return j, nil
 	}
 	root, named, err := findRoot(dir)
-	j.Named = named
 	if errors.Is(err, errUnderTest) { // It notes no topic, since no later run would find the note.
 		j.scratch, err = os.MkdirTemp("", "beampubsub-state-")
 		root = j.scratch

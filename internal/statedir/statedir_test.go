@@ -98,7 +98,7 @@ func TestATestGetsATemporaryFolderThatIsRemoved(t *testing.T) {
 		t.Setenv(variable, value)
 	}
 	j := open(t, "", ofTopic(t))
-	if !strings.HasPrefix(j.Path, temporary) || j.Named || j.Stopped(false, false) != nil {
+	if !strings.HasPrefix(j.Path, temporary) || j.Stopped(false, false) != nil {
 		t.Errorf("got %+v", j)
 	}
 	j.Close()
@@ -113,7 +113,7 @@ func TestAFolderIsPrivateAndSafelyNamed(t *testing.T) {
 	root := filepath.Join(t.TempDir(), "[new] root")
 	odd := Subscription{Endpoint: "../..\n:1", Name: `projects/a.b:c/subscriptions/..\%2F~` + strings.Repeat("x", 250)}
 	j := open(t, root, odd, ofTopic(t))
-	if filepath.Dir(j.Path) != root || !j.Named {
+	if filepath.Dir(j.Path) != root {
 		t.Errorf("got %+v", j)
 	}
 	must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, _ error) error {

@@ -66,11 +66,9 @@ func windowHop(fn *window.Fn) Hop {
 // firstEnd and lastEnd return the last instant of the first and of the last window that holds t.
 
 func (h Hop) firstEnd(t mtime.Time) mtime.Time {
-	return t - floorMod(t-h.Size, h.Period) + h.Period - 1
+	return rows.Floor(t-h.Size, h.Period) + h.Size + h.Period - 1
 }
-func (h Hop) lastEnd(t mtime.Time) mtime.Time { return max(t-floorMod(t, h.Period)+h.Size-1, t) }
-
-func floorMod(t, period mtime.Time) mtime.Time { return (t%period + period) % period }
+func (h Hop) lastEnd(t mtime.Time) mtime.Time { return max(rows.Floor(t, h.Period)+h.Size-1, t) }
 
 // A Course is what becomes of one element.
 type Course struct {

@@ -113,8 +113,11 @@ func (f Frame) Slice(t mtime.Time) mtime.Time {
 	if grain == 0 {
 		grain = hurriedGrain
 	}
-	return t - (t%grain+grain)%grain + grain - 1
+	return Floor(t, grain) + grain - 1
 }
+
+// Floor rounds t down to a multiple of period, before 1970 too.
+func Floor(t, period mtime.Time) mtime.Time { return t - (t%period+period)%period }
 
 // RowOf returns the stamp of one of its rows, which has none of its own if it is on time.
 func (f Frame) RowOf(w typex.Window, pane typex.PaneInfo) (_ Stamp, own bool) {
