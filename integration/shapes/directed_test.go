@@ -17,6 +17,7 @@ var directed = map[string]func(*testing.T){
 	"retry policy":       retryPolicy,
 	"count":              countThroughKills,
 	"one part":           onePartThroughStops,
+	"join behind timers": joinBehindTimers,
 	"no blind wait":      noBlindWait,
 	"leases past a stop": leasesPastAStop,
 	"seek":               seekBack,
@@ -74,12 +75,22 @@ func countThroughKills(t *testing.T) {
 }
 
 func onePartThroughStops(t *testing.T) {
-	sh := plain(write{fixed(2)}, write{sliding(2, 6)})
+	wantOnePart(t, plain(write{fixed(2)}, write{sliding(2, 6)}), "stop", "stop")
+}
+
+// joinBehindTimers is killed when the timers of one side have fired, and those of the other have not.
+func joinBehindTimers(t *testing.T) {
+	sh := plain(write{fixed(1)})
+	sh.Grouping, sh.Sources, sh.Steps = "join", 2, []string{"held timer"}
+	wantOnePart(t, sh, "kill before the answer", "kill before the acks")
+}
+
+func wantOnePart(t *testing.T, sh shape, faults ...string) {
 	sh.WatermarkDelay = safeDelay
 	tr := newTrial(t, 0, sh)
 	tr.begin(onTime)
-	for range 2 {
-		tr.inflict("stop")
+	for _, name := range faults {
+		tr.inflict(name)
 		tr.awaitAcks()
 	}
 	tr.finish()

@@ -150,13 +150,16 @@ func (a *afterState) Pass(e *passage.Element) error {
 	calls, notes := rows.CallsBefore(e.Context), rows.NotesOf(e.Context, a.StepID)
 	given, _ := rows.StampOf(e.Pane)
 	stamp, origins := calls.Output(notes, e.Timestamp, given)
+	course := a.Timing.from(e, stamp.Taken)
 	if a.Gated && stamp.Taken != mtime.MinTimestamp {
-		stamp.Taken = notes.Taken(origins, stamp.Taken)
+		if taken := notes.Taken(origins, stamp.Taken, course.First); taken != stamp.Taken {
+			stamp.Taken, course = taken, a.Timing.from(e, taken)
+		}
 	}
 	if stamp != given {
 		e.Pane = stamp.Pane(notEarly(e.Pane.Timing))
 	}
-	done := max(e.Timestamp, a.Timing.from(e, stamp.Taken).Due)
+	done := max(e.Timestamp, course.Due)
 	if calls.Due(done); a.Gated {
 		notes.Output(origins, e.Timestamp, stamp.Taken, done)
 	}

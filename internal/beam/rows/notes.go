@@ -47,25 +47,29 @@ func (n *Notes) keyOf(name []byte, at mtime.Time, numbers ...int64) progress.Key
 // until is a time by which the message of an element is due, unless a restart or a timer puts that off.
 func (n *Notes) until(at mtime.Time) mtime.Time { return RoundUp(at + 2*n.step.Keeps) }
 
-// Taken returns the watermark for the stamp of an output, which would be taken.
+// Taken returns the watermark for the stamp of an output. That would be taken, and
+// its first row would then be released at first.
 //
 // After a restart a step may group its elements in another way. Output that an earlier
 // run made too, of the same elements, goes into the same rows. Any other must stay out
 // of the rows that run may have written, or it would be dropped as written.
-func (n *Notes) Taken(origins []progress.Key, taken mtime.Time) mtime.Time {
+// It stays in all other rows, or a join would find its two sides in two parts.
+func (n *Notes) Taken(origins []progress.Key, taken, first mtime.Time) mtime.Time {
 	if taken >= n.floor {
 		return taken
 	}
+	same := taken
 	for i, key := range origins {
-		earlier, state := n.read.Look(key)
-		if state == progress.Unknown {
+		switch earlier, state := n.read.Look(key); {
+		case state == progress.Unknown && first > n.read.BegunEarlier():
+			return taken
+		case state == progress.Unknown:
 			return n.floor
-		}
-		if i == 0 && earlier.Taken != 0 {
-			taken = earlier.Taken
+		case i == 0 && earlier.Taken != 0:
+			same = earlier.Taken
 		}
 	}
-	return taken
+	return same
 }
 
 // Output notes an output at a time, with the watermark of its stamp, that is written once the mark passes done.

@@ -115,10 +115,11 @@ func (r *Record) resume(join int) {
 			}
 		}
 	}
+	touched = max(touched, closed)
 	repeats, lastDue, lastFinite, lastTaken := false, none, none, none
 	for _, read := range reads {
 		for c := range read.awaited {
-			c.needed = c.First <= max(touched, closed)
+			c.needed = c.First <= touched
 			repeats, lastDue, lastTaken = repeats || c.needed, max(lastDue, c.Due), max(lastTaken, c.Taken)
 			if c.Due < endOfTime {
 				lastFinite = max(lastFinite, c.Due)
@@ -135,7 +136,7 @@ func (r *Record) resume(join int) {
 		if read.mark, read.floor = min(read.mark, closed), max(closed, lastTaken)+1; !repeats {
 			read.startAfresh()
 		}
-		read.writtenEarlier, read.confirmed = read.mark, none
+		read.writtenEarlier, read.begunEarlier, read.confirmed = read.mark, touched, none
 	}
 }
 

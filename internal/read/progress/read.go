@@ -81,9 +81,9 @@ type Read struct {
 
 	// Every row up to mark is written, and every ack up to confirmed is answered.
 	mark, confirmed mtime.Time
-	// floor and writtenEarlier are fixed for a run. inPlace says that earlier messages keep their entries.
-	floor, writtenEarlier mtime.Time
-	inPlace               bool
+	// These three are fixed for a run. inPlace says that earlier messages keep their entries.
+	floor, writtenEarlier, begunEarlier mtime.Time
+	inPlace                             bool
 	// lease is the longest that this run has asked for, and earlierLease that may hide an earlier run's message.
 	lease, earlierLease time.Duration
 	// clock runs while the subscriptions are being read.
@@ -104,6 +104,9 @@ func (r *Read) Floor() mtime.Time { return r.floor }
 
 // WrittenEarlier is the mark with which this run began. It must not write those rows again, since some of their messages are acked.
 func (r *Read) WrittenEarlier() mtime.Time { return r.writtenEarlier }
+
+// BegunEarlier is the latest release of which an earlier run may have written a row.
+func (r *Read) BegunEarlier() mtime.Time { return r.begunEarlier }
 
 // Mark is the time up to which every row is written.
 func (r *Read) Mark() mtime.Time {
