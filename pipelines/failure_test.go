@@ -13,11 +13,15 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/testing/passert"
 
 	"github.com/beampubsub/beampubsub/connector/sink"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/pipelines"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
-func init() { register.Function2x1(callOnText) }
+func init() {
+	register.Function2x1(callOnText)
+	register.Function2x0(poseAsReader)
+}
 
 func callOnText(ctx context.Context, text string) error { return ctx.Value(stepKey{}).(step)(text) }
 
@@ -80,5 +84,26 @@ func TestAJobIsRestartedWhenAStepQuotesAPermanentError(t *testing.T) {
 	})
 	if err := <-r.done; err != nil {
 		t.Errorf("got %v", err)
+	}
+}
+
+type attemptsKey struct{}
+
+// poseAsReader has not stopped pulling when the first attempt of its job ends.
+func poseAsReader(ctx context.Context, _ []byte) {
+	if ctx.Value(attemptsKey{}).(*atomic.Int64).Add(1) == 1 {
+		worker.BundleOf(ctx).Job().WatchReader(func() worker.ReadState { return worker.Pulling })
+	}
+}
+
+func TestAJobThatEndsBeforeItsReadHasFailed(t *testing.T) {
+	for restarts := range 2 {
+		var attempts atomic.Int64
+		p, s := beam.NewPipelineWithRoot()
+		beam.ParDo0(s, poseAsReader, beam.Impulse(s))
+		err := pipelines.Run(context.WithValue(t.Context(), attemptsKey{}, &attempts), p, pipelines.Restarts(restarts))
+		if failed := strings.Contains(fmt.Sprint(err), "while it was still reading"); failed != (restarts == 0) || attempts.Load() != int64(restarts+1) {
+			t.Errorf("with %d restarts there were %d attempts, and the job gave %v", restarts, attempts.Load(), err)
+		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"strings"
+	"regexp"
 	"syscall"
 	"testing"
 
@@ -107,8 +107,10 @@ func (r *replica) supervise() {
 	}
 }
 
-// prismCrashed tells a panic in Prism, which counts as a kill. It has one when the machine
-// is so busy that a goroutine stands still for 100 ms at the start of a grouping.
+// prismCrashed tells a fault of Prism's own, which counts as a kill. It has races that show
+// when the machine is so busy that a goroutine stands still.
 func (r *replica) prismCrashed() bool {
-	return strings.Contains(r.process.Stderr(), "worker.(*W).NextInst")
+	return prismFaults.MatchString(r.process.Stderr())
 }
+
+var prismFaults = regexp.MustCompile(`worker\.\(\*W\)\.NextInst|engine\.\(\*ElementManager\)\.addPending|sync: WaitGroup is reused|ended the job while it was still reading`)

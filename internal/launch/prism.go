@@ -26,6 +26,10 @@ const (
 	windDown = 500 * time.Millisecond
 )
 
+// Prism counts a bundle's output only after it has let the next step have it. If that step
+// is quicker, the count of elements can touch zero, which Prism takes for the job's end.
+var errEndedEarly = errors.New("the embedded runner ended the job while it was still reading, through no fault of the pipeline")
+
 func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, state *statedir.Job, result *jobservice.Result) error {
 	server, err := jobservice.Prism()
 	if err != nil {
@@ -80,6 +84,8 @@ func follow(ctx context.Context, running *jobservice.Submission, plan *ackplan.P
 		err := running.Wait()
 		if ctx.Err() != nil && job.CancelledCalls() && !plan.Bounded {
 			err = nil // That is how a stop hands their messages back.
+		} else if err == nil && ctx.Err() == nil && job.Pulling() {
+			err = errEndedEarly
 		}
 		return errors.Join(jobservice.Explain(err), job.Close())
 	}

@@ -179,8 +179,10 @@ func (r *Reader) moveTo(at, next int64) {
 // state says how far the reader has got with a stop.
 func (r *Reader) state() worker.ReadState {
 	switch {
+	case !r.stopped.Load():
+		return worker.Pulling
 	case !r.emittedAll.Load():
-		return worker.Reading
+		return worker.Emitting
 	case r.clock.Passed().Messages > 0 || r.clock.Marking():
 		return worker.AwaitingAcks
 	default:

@@ -23,7 +23,8 @@ type ReadState int
 
 // The states of a reader, in the order in which a stop passes through them.
 const (
-	Reading      ReadState = iota // It may emit more, or its last bundle is not committed.
+	Pulling      ReadState = iota // It takes more messages.
+	Emitting                      // It may emit more of those that it has, or its last bundle is not committed.
 	AwaitingAcks                  // Windows have closed whose messages are not yet acked.
 	Settled                       // All that it holds belongs to open windows.
 )
@@ -78,6 +79,12 @@ func (j *Job) WatchReader(state func() ReadState) {
 	a.readers = append(a.readers, state)
 }
 
+// Pulling reports whether some reader still takes messages.
+func (j *Job) Pulling() bool {
+	state, _, _ := j.activity.snapshot()
+	return state == Pulling
+}
+
 // AwaitSettled waits, after [Job.Drain], until the job has done all that it will
 // do unless a watermark moves. It reports false if ctx ended first.
 //
@@ -89,7 +96,7 @@ func (j *Job) AwaitSettled(ctx context.Context) bool {
 	for lastRead := time.Now(); ; {
 		state, running, lastEnd := j.activity.snapshot()
 		switch {
-		case state == Reading:
+		case state <= Emitting:
 			lastRead = time.Now()
 		case running:
 		case state == Settled, min(time.Since(lastRead), time.Since(lastEnd)) >= min(settledAfter, j.budget/3):
