@@ -69,7 +69,8 @@ func KeepLateTimestamps() Option {
 
 // IDAttribute removes messages whose attribute has a value that the same reader
 // has seen within the [DuplicateHorizon]. Readers do not share what they have
-// seen, and forget it on a restart, unless [RemoveRedeliveries] is given.
+// seen, and forget it on a restart, unless [RemoveRedeliveries] is given. A job
+// with a progress record remembers through a crash too.
 func IDAttribute(name string) Option {
 	return Option{"IDAttribute", func(cfg *config) error { return setAttribute(&cfg.IDAttribute, name) }}
 }

@@ -28,6 +28,8 @@ type shape struct {
 	SlowWrite time.Duration
 	// Copies adds a write of the messages that is fused with their read.
 	Copies bool
+	// ByID reads with IDAttribute.
+	ByID bool
 
 	WatermarkDelay, MaxLease time.Duration
 	FireAtStop               bool

@@ -63,14 +63,26 @@ func (tr *trial) publishAs(pairs int, a age, backdated bool) {
 		if backdated {
 			published = at
 		}
-		for side := range 2 {
-			id := len(in.events)
-			m := connector.Message{Data: []byte(strconv.Itoa(id)), Attributes: map[string]string{"at": strconv.FormatInt(at.UnixMilli(), 10), "key": keyOf(id)}}
-			if err := tr.SendAt(inputOf(side%tr.sources), published, m); err != nil {
-				tr.t.Error(err)
-			}
+		for range 2 {
 			in.events = append(in.events, event{at: at.UnixMilli()})
+			tr.send(len(in.events)-1, at.UnixMilli(), published)
 		}
+	}
+}
+
+func (tr *trial) send(id int, at int64, published time.Time) {
+	name := strconv.Itoa(id)
+	m := connector.Message{Data: []byte(name), Attributes: map[string]string{"id": name, "at": strconv.FormatInt(at, 10), "key": keyOf(id)}}
+	if err := tr.SendAt(inputOf(id%tr.sources), published, m); err != nil {
+		tr.t.Error(err)
+	}
+}
+
+// publishAgain sends every event so far once more, as a producer does that has lost its place.
+func (tr *trial) publishAgain() {
+	events, _ := tr.input.snapshot()
+	for id, e := range events {
+		tr.send(id, e.at, time.Now())
 	}
 }
 

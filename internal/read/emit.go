@@ -123,9 +123,12 @@ func (t *turn) take(f *feed) error {
 	case len(batch.Messages) == 0:
 		return nil
 	}
-	// A reader that may take no more must still find the messages that it waits for.
-	if t.batches++; t.clock.Waiting() && (t.clock.Full() || t.metStopAfter()) {
+	switch t.batches++; {
+	case !t.clock.Waiting():
+	case t.clock.Full() || t.metStopAfter(): // It may take no more, but must still find the messages that it waits for.
 		batch = f.ledger.PutOff(batch, func(m *connector.Message) bool { return t.clock.Knows(f.clock, m) })
+	case t.IDAttribute != "":
+		batch = f.ledger.PutOff(batch, func(m *connector.Message) bool { return !t.clock.AwaitsFirstCopy(f.clock, m) })
 	}
 	if len(batch.Messages) == 0 {
 		return nil
@@ -155,7 +158,7 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 	now, metBefore := time.Now(), t.metStopAfter() // If so, the batch has only messages that it waits for.
 	for i := 0; i < len(batch.Messages) && (i == 0 || !t.over.Load() && t.metStopAfter() == metBefore); i++ {
 		m := &batch.Messages[i]
-		isNew := t.tickets.Next(m, now)
+		t.tickets.Next()
 		if unusable, err := f.stamper.Stamp(m); err != nil {
 			return err
 		} else if unusable != nil {
@@ -166,7 +169,7 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 			t.clock.Omit(f.clock, m)
 			continue
 		}
-		place := t.clock.Place(f.clock, m, now, !isNew)
+		place := t.clock.Place(f.clock, m, now, t.tickets)
 		if place.Duplicate {
 			duplicates++
 			continue

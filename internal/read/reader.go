@@ -132,6 +132,7 @@ func newReader(b *worker.Bundle, c Config, name string, table *rows.Table) *Read
 	settings := clock.Settings{
 		Key: c.Key, Plan: c.Plan, MaxLease: c.MaxLease, WatermarkDelay: c.WatermarkDelay,
 		KeepLateTimestamps: c.KeepLateTimestamps, HeldMessages: c.HeldMessages, HeldBytes: c.HeldBytes,
+		IDAttribute: c.IDAttribute, DuplicateHorizon: c.DuplicateHorizon,
 	}
 	if c.Plan.Recorded() {
 		settings.Record = table.Record.Read(c.Plan.Number)

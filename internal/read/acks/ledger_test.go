@@ -48,7 +48,7 @@ func TestWhatWasHandedBackIsNoDuplicateWhenItComesAgain(t *testing.T) {
 		for range 2 {
 			turn := newTurn()
 			turn.BeginBatch(r.Ledger)
-			if !turn.Next(&messages.Messages[0], time.Now()) {
+			if turn.Next(); turn.IsDuplicate(&messages.Messages[0], time.Now()) {
 				t.Fatal("it was left out")
 			}
 			turn.EndBatch(messages)
@@ -96,7 +96,7 @@ func TestAPostponedHoldWaitsForItsSecondTime(t *testing.T) {
 		dues := &Dues{Postpone: func(passed mtime.Time) mtime.Time { return passed + 500 }}
 		turn, batch := newTurn(), r.read("1")
 		turn.BeginBatch(r.Ledger)
-		turn.Next(&batch.Messages[0], time.Now())
+		turn.Next()
 		turn.DueAt(1000)
 		turn.EndBatch(batch)
 		dues.Add(turn)

@@ -288,7 +288,8 @@ func (p *player) turn() {
 		turn.BeginBatch(p.Ledger)
 		for i := range len(batch.Messages) - p.IntN(2)*p.IntN(len(batch.Messages)) {
 			m := &batch.Messages[i]
-			r := p.enter(m, turn.Next(m, time.Now()))
+			turn.Next()
+			r := p.enter(m, !turn.IsDuplicate(m, time.Now()))
 			commit.covers = append(commit.covers, p.begin(nil, r).covers...)
 			if r.duplicate || p.calm {
 				continue

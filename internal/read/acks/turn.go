@@ -20,7 +20,7 @@ type Turn struct {
 	*Bundle
 	running *worker.Bundle
 	latest  map[*Ledger]*Ticket
-	// current is the message that Next was last given.
+	// current is the message that Next has come to.
 	current span
 	emitted int
 	dues    []due
@@ -47,10 +47,12 @@ func (t *Turn) BeginBatch(l *Ledger) {
 	t.Ordered = t.Ordered || l.From.Ordered()
 }
 
-// Next moves on to the batch's next message, and reports whether to emit it: a duplicate is left out.
-func (t *Turn) Next(m *connector.Message, now time.Time) (emit bool) {
-	t.current.from, t.current.to = t.current.to, t.current.to+1
-	return !t.current.ticket.IsDuplicate(t.current.from, m, now)
+// Next moves on to the batch's next message.
+func (t *Turn) Next() { t.current.from, t.current.to = t.current.to, t.current.to+1 }
+
+// IsDuplicate is [Ticket.IsDuplicate] for m, the current message.
+func (t *Turn) IsDuplicate(m *connector.Message, now time.Time) bool {
+	return t.current.ticket.IsDuplicate(t.current.from, m, now)
 }
 
 // Announce tells the steps that the current message is about to be emitted.

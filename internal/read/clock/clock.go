@@ -52,6 +52,8 @@ type Settings struct {
 	Plan                     ackplan.ReadPlan
 	MaxLease, WatermarkDelay time.Duration
 	KeepLateTimestamps       bool
+	IDAttribute              string
+	DuplicateHorizon         time.Duration
 	// HeldMessages and HeldBytes limit what waits for the watermark.
 	HeldMessages, HeldBytes int
 	// Record is nil unless the plan says that the read is recorded.
@@ -71,6 +73,7 @@ type Clock struct {
 	gathering time.Time
 	// latest is the entry of the turn's latest new message.
 	latest entry
+	id     [1]progress.Key
 
 	dues *acks.Dues
 	join *join

@@ -16,6 +16,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/message/watermark"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/read/acks"
 	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
 
@@ -45,13 +46,13 @@ const (
 	mishaps
 )
 
-// Place is for each message of f that is read. duplicate says that its ID has been seen.
-func (c *Clock) Place(f *Feed, m *connector.Message, now time.Time, duplicate bool) Placement {
+// Place is for the current message of a turn, which is one of f's.
+func (c *Clock) Place(f *Feed, m *connector.Message, now time.Time, turn *acks.Turn) Placement {
 	own := mtime.FromTime(m.EventTime)
 	if c.Record != nil {
-		return c.placeByRecord(f, m, own, now, duplicate)
+		return c.placeByRecord(f, m, own, now, turn)
 	}
-	if duplicate {
+	if turn.IsDuplicate(m, now) {
 		return Placement{Duplicate: true}
 	}
 	f.estimator.Observe(m.EventTime, m.PublishTime, now)
@@ -63,9 +64,11 @@ func (c *Clock) Place(f *Feed, m *connector.Message, now time.Time, duplicate bo
 	return p
 }
 
-func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now time.Time, duplicate bool) Placement {
-	key, published := f.keyOf(m), m.PublishTime
+func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now time.Time, turn *acks.Turn) Placement {
+	key, ids, published := f.keyOf(m), c.idsOf(f, m), m.PublishTime
 	known, state := c.Record.Look(key)
+	// The turn remembers each ID that it is asked about, and so must not hear of a duplicate that comes again.
+	duplicate := !state.Counted() && (turn.IsDuplicate(m, now) || c.firstCopy(ids).Counted())
 	if state != progress.Unknown {
 		// It says nothing of a backlog, and whether it is a duplicate was settled before.
 		published, duplicate = now, false
@@ -73,7 +76,7 @@ func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now
 	f.estimator.Observe(m.EventTime, published, now)
 	var e *entry
 	switch {
-	case state == progress.Held || state == progress.Written:
+	case state.Counted():
 		f.noteMishap(m, repeated)
 		pane := rows.Stamp{Taken: c.closed, Flags: rows.OfMessage | rows.Repeat}.Pane(typex.PaneOnTime)
 		return Placement{At: own, Until: mtime.MaxTimestamp, Pane: pane, Due: max(known.Due, c.closed), Waits: state == progress.Held, Repeat: true}
@@ -88,7 +91,7 @@ func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now
 	default:
 		e = c.enterNew(f, m, own, now)
 	}
-	if c.Record.Note(key, e.Entry); e.First == c.closed {
+	if c.Record.Note(key, e.Entry, ids...); e.First == c.closed {
 		c.gather()
 	}
 	if m.DeliveryAttempt > 0 {
@@ -224,8 +227,9 @@ type Feed struct {
 	from      *subscriber.Subscriber
 	metrics   *metrics.Source
 	estimator *watermark.Estimator
-	// hash is that of its name, and dueByAttempt the latest due time of its messages of each delivery attempt.
-	hash         uint64
+	// hash is that of its name, and idHash of that with the IDAttribute.
+	hash, idHash uint64
+	// dueByAttempt is the latest due time of its messages of each delivery attempt.
 	dueByAttempt map[int]mtime.Time
 	// mayHaveHidden says that a dead process may hold messages of windows that this one could close, and no record lists them.
 	mayHaveHidden bool
@@ -239,7 +243,7 @@ type Feed struct {
 func (c *Clock) NewFeed(from *subscriber.Subscriber, mayHaveHidden bool) *Feed {
 	f := &Feed{
 		from: from, metrics: metrics.ForSource(from.Name()), estimator: watermark.New(c.WatermarkDelay), mayHaveHidden: mayHaveHidden && c.Record == nil,
-		hash: xxhash.Sum64String(from.Name()), dueByAttempt: map[int]mtime.Time{},
+		hash: xxhash.Sum64String(from.Name()), idHash: xxhash.Sum64String(from.Name() + " " + c.IDAttribute), dueByAttempt: map[int]mtime.Time{},
 	}
 	f.estimator.Brisk = c.Record != nil
 	f.untrack = f.metrics.WatermarkLag.Track(func() time.Time {

@@ -48,7 +48,7 @@ func (c *Clock) Knows(f *Feed, m *connector.Message) bool {
 // Omit is for a message of f that has gone elsewhere, and so will not be emitted.
 func (c *Clock) Omit(f *Feed, m *connector.Message) {
 	if c.Record != nil {
-		c.Record.Omit(f.keyOf(m))
+		c.Record.Omit(f.keyOf(m), c.idsOf(f, m)...)
 	}
 }
 

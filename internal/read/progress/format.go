@@ -40,15 +40,20 @@ type frame struct {
 	Cohort  *cohort `json:"messages,omitempty"`
 	Acked   bool    `json:"acked,omitempty"`
 	Omitted bool    `json:"omitted,omitempty"`
+
+	// The keys of messages follow the line, and then those of their IDs.
+	keys, ids []Key
+	IDCount   int `json:"ids,omitempty"`
 }
 
 var order = binary.LittleEndian
 
-func (f frame) append(to []byte, keys ...[]Key) []byte {
+func (f frame) append(to []byte) []byte {
+	f.IDCount = len(f.ids)
 	line, _ := json.Marshal(f) // It has nothing that can fail.
 	start := len(to)
 	to = append(append(append(to, make([]byte, headSize)...), line...), '\n')
-	for _, keys := range keys {
+	for _, keys := range [][]Key{f.keys, f.ids} {
 		to = slices.Grow(to, len(keys)*keySize)
 		for _, key := range keys {
 			to = order.AppendUint64(order.AppendUint64(to, key.Hash), uint64(key.Time))
@@ -61,14 +66,14 @@ func (f frame) append(to []byte, keys ...[]Key) []byte {
 }
 
 // log makes a change, and queues it for the file. It is called with the lock held.
-func (r *Record) log(f frame, keys []Key) {
-	r.unwritten = f.append(r.unwritten, keys)
+func (r *Record) log(f frame) {
+	r.unwritten = f.append(r.unwritten)
 	if f.Cohort == nil || f.Cohort.number == 0 { // One with a number is in the record already.
-		r.apply(f, keys)
+		r.apply(f)
 	}
 }
 
-func (r *Record) apply(f frame, keys []Key) {
+func (r *Record) apply(f frame) {
 	if f.Part != nil {
 		r.parts[f.Part.release] = f.Part
 		return
@@ -80,9 +85,10 @@ func (r *Record) apply(f frame, keys []Key) {
 	case f.Confirmed != nil:
 		read.confirm(*f.Confirmed, f.Lost)
 	case f.Omitted:
-		read.omit(keys)
+		read.omit(f.keys, f.ids)
 	case f.Cohort != nil:
-		if read.put(read.add(f.Cohort), keys...); f.Acked {
+		read.put(read.add(f.Cohort), f.keys...)
+		if read.putIDs(f.Cohort, f.ids...); f.Acked {
 			read.open = read.open[:len(read.open)-1]
 			read.retire(f.Cohort)
 		}
@@ -98,14 +104,14 @@ func (r *Record) snapshot() []byte {
 	for i, read := range r.reads {
 		data = frame{Read: i, Mark: &read.mark, Lease: max(read.lease, read.earlierLease)}.append(data)
 		for _, list := range []*retired{&read.acked, &read.doubted} {
-			var keys [][]Key
+			all := frame{Read: i, Cohort: &cohort{Entry: Entry{Written: true}, Doubted: list == &read.doubted}, Acked: true, keys: make([]Key, 0, list.size)}
 			for _, c := range list.cohorts {
-				keys = append(keys, read.current(c.cohort))
+				all.keys, all.ids = append(all.keys, read.current(c.cohort)...), append(all.ids, read.currentIDs(c.cohort)...)
 			}
-			data = frame{Read: i, Cohort: &cohort{Entry: Entry{Written: true}, Doubted: list == &read.doubted}, Acked: true}.append(data, keys...)
+			data = all.append(data)
 		}
 		for _, c := range read.open {
-			data = frame{Read: i, Cohort: c}.append(data, read.current(c))
+			data = frame{Read: i, Cohort: c, keys: read.current(c), ids: read.currentIDs(c)}.append(data)
 		}
 	}
 	return data
@@ -114,7 +120,7 @@ func (r *Record) snapshot() []byte {
 func (r *Record) keys() (n int) {
 	for _, read := range r.reads {
 		for _, c := range read.cohorts {
-			n += c.size
+			n += c.size + len(c.ids)
 		}
 	}
 	return n
@@ -149,14 +155,15 @@ func (r *Record) load(data []byte) error {
 			return errors.New("it was made for other windows, timestamps or reads")
 		case first:
 			r.epoch, r.stopped = f.Epoch, f.Stopped
-		case f.Read < 0 || f.Read >= len(r.reads):
+		case f.Read < 0 || f.Read >= len(r.reads) || f.IDCount < 0 || f.IDCount > len(packed)/keySize:
 			return errDamaged
 		default:
 			keys := make([]Key, len(packed)/keySize)
 			for i := range keys {
 				keys[i] = Key{order.Uint64(packed[i*keySize:]), int64(order.Uint64(packed[i*keySize+8:]))}
 			}
-			r.apply(f, keys)
+			f.keys, f.ids = keys[:len(keys)-f.IDCount], keys[len(keys)-f.IDCount:]
+			r.apply(f)
 		}
 		frames = frames[headSize+len(body):]
 	}

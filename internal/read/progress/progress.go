@@ -147,7 +147,7 @@ func (r *Record) Part(join int, at mtime.Time, open bool) string {
 	p := r.parts[release{join, at}]
 	if p == nil {
 		p = &part{release: release{join, at}, ID: r.id, Open: open}
-		r.log(frame{Part: p}, nil)
+		r.log(frame{Part: p})
 	}
 	durable := p.durable
 	r.mu.Unlock()

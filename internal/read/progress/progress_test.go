@@ -117,6 +117,46 @@ func TestARunThatRepeatsNoRowStartsAfreshWithAHigherEpoch(t *testing.T) {
 	}
 }
 
+func TestAnIDIsKnownForAsLongAsItsFirstCopy(t *testing.T) {
+	folder := t.TempDir()
+	id := func(n int, published time.Duration) Key { return Key{Hash: uint64(n), Time: int64(published)} }
+	r, read := start(folder)
+	wantIDs := func(want ...State) {
+		t.Helper()
+		for i, state := range want {
+			if got := read.FirstCopy(id(i+1, time.Minute), time.Minute); got != state {
+				t.Errorf("ID %d has state %d, want %d", i+1, got, state)
+			}
+		}
+	}
+	read.EndTurn(0, 0)
+	for n, due := range []mtime.Time{10, 20, 20, 20} {
+		read.Note(key(n+1), inWindows(due, due), id(n+1, 0))
+	}
+	read.EndTurn(0, 0)
+	read.Omit(key(4), id(4, 0))
+	read.Advance(10, nil)
+	read.Confirm(mtime.MaxTimestamp, false)
+	wantIDs(Written, Held, Held, Unknown)
+	if got := read.FirstCopy(id(1, time.Minute+1), time.Minute); got != Unknown {
+		t.Errorf("past the horizon an ID has state %d", got)
+	}
+	for range 2 { // The first crash leaves the changes, and the second a snapshot.
+		_ = r.Close(false)
+		r, read = start(folder)
+		read.EndTurn(0, 0)
+		wantIDs(Written, Expected, Expected, Unknown)
+	}
+	read.Note(key(2), inWindows(20, 20), id(2, 0))
+	read.EndTurn(0, 0)
+	read.EndWait()
+	wantIDs(Written, Held, Unknown)
+	_ = r.Close(true)
+	r, read = start(folder)
+	defer r.Close(false)
+	wantIDs(Unknown, Expected, Unknown)
+}
+
 func TestAWrittenMessageIsRememberedUntilTenMinutesAfterItsAck(t *testing.T) {
 	r := New(plan)
 	r.BeginRun()

@@ -46,6 +46,9 @@ const (
 	Written        // All its rows are written.
 )
 
+// Counted reports whether the message is in this run's windows, or in written rows.
+func (s State) Counted() bool { return s == Held || s == Written }
+
 // A cohort is messages with the same entry.
 type cohort struct {
 	Entry
@@ -61,6 +64,7 @@ type cohort struct {
 	// keys may have some that have since moved on to a later cohort, which size leaves out.
 	keys []Key
 	size int
+	ids  []Key
 	// earlier says that an earlier run read them, and needed that it may have written a row with them.
 	earlier, needed bool
 }
@@ -70,9 +74,10 @@ type Read struct {
 	record       *Record
 	number, join int
 
-	index      index
-	cohorts    map[uint32]*cohort
-	lastNumber uint32
+	index       index
+	firstCopies map[uint64]firstCopy
+	cohorts     map[uint32]*cohort
+	lastNumber  uint32
 	// open are the cohorts whose acks are not all answered. noting are those of the current turn, and last the latest.
 	open           []*cohort
 	noting         map[Entry]*cohort
@@ -91,7 +96,10 @@ type Read struct {
 }
 
 func newRead(record *Record, number, join int) *Read {
-	return &Read{record: record, number: number, join: join, cohorts: map[uint32]*cohort{}, noting: map[Entry]*cohort{}, mark: none}
+	return &Read{
+		record: record, number: number, join: join, mark: none,
+		firstCopies: map[uint64]firstCopy{}, cohorts: map[uint32]*cohort{}, noting: map[Entry]*cohort{},
+	}
 }
 
 func (r *Read) lock() (unlock func()) {
@@ -122,20 +130,26 @@ func (r *Read) Look(key Key) (Entry, State) {
 	if number == 0 {
 		return Entry{}, Unknown
 	}
-	switch c := r.cohorts[number]; {
+	c := r.cohorts[number]
+	return c.Entry, r.stateOf(c)
+}
+
+func (r *Read) stateOf(c *cohort) State {
+	switch {
 	case c.Written:
-		return c.Entry, Written
+		return Written
 	case !c.earlier:
-		return c.Entry, Held
+		return Held
 	case r.inPlace:
-		return c.Entry, Replay
+		return Replay
 	default:
-		return c.Entry, Expected
+		return Expected
 	}
 }
 
-// Note records where a message is being put. [Read.EndTurn] must follow before the runner has it.
-func (r *Read) Note(key Key, e Entry) {
+// Note records where a message is being put, and its ID if it has one.
+// [Read.EndTurn] must follow before the runner has it.
+func (r *Read) Note(key Key, e Entry, id ...Key) {
 	r.record.mu.Lock()
 	defer r.record.mu.Unlock()
 	if r.last == nil || r.last.Entry != e {
@@ -145,6 +159,7 @@ func (r *Read) Note(key Key, e Entry) {
 		}
 	}
 	r.put(r.last, key)
+	r.putIDs(r.last, id...)
 }
 
 // EndTurn writes down what was noted. read is for how long the subscriptions have
@@ -153,10 +168,10 @@ func (r *Read) EndTurn(read, lease time.Duration) {
 	r.record.mu.Lock()
 	if lease > r.lease {
 		r.lease = lease
-		r.record.log(frame{Read: r.number, Lease: lease}, nil)
+		r.record.log(frame{Read: r.number, Lease: lease})
 	}
 	for _, c := range r.noting {
-		r.record.log(frame{Read: r.number, Cohort: c}, c.keys)
+		r.record.log(frame{Read: r.number, Cohort: c, keys: c.keys, ids: c.ids})
 	}
 	clear(r.noting)
 	r.last, r.clock = nil, r.clock+read
@@ -194,6 +209,9 @@ func (r *Read) forget(c *cohort) {
 	for _, key := range r.current(c) {
 		r.index.delete(key)
 	}
+	for _, id := range r.currentIDs(c) {
+		delete(r.firstCopies, id.Hash)
+	}
 	delete(r.cohorts, c.number)
 }
 
@@ -214,11 +232,11 @@ func (r *Read) Advance(t mtime.Time, postpone func(mtime.Time) mtime.Time) {
 	for _, c := range r.open {
 		if c.Provisional && c.Due <= t && !c.earlier {
 			c.Due, c.Provisional = postpone(c.Due), false
-			r.record.log(frame{Read: r.number, Cohort: c}, r.current(c))
+			r.record.log(frame{Read: r.number, Cohort: c, keys: r.current(c), ids: r.currentIDs(c)})
 		}
 	}
 	if t > r.mark {
-		r.record.log(frame{Read: r.number, Mark: &t}, nil)
+		r.record.log(frame{Read: r.number, Mark: &t})
 		r.record.dropPastParts(r.join)
 	}
 	r.record.mu.Unlock()
@@ -237,7 +255,7 @@ func (r *Read) moveMark(t mtime.Time) {
 func (r *Read) Confirm(before mtime.Time, lost bool) {
 	defer r.lock()()
 	if t := min(before-1, r.mark); t > r.confirmed || lost {
-		r.record.log(frame{Read: r.number, Confirmed: &t, Lost: lost}, nil)
+		r.record.log(frame{Read: r.number, Confirmed: &t, Lost: lost})
 	}
 }
 
@@ -313,21 +331,22 @@ func (r *Read) NoteState(notes map[Key]StateNote) {
 	}
 	defer r.lock()()
 	for n, keys := range keys {
-		r.record.log(frame{Read: r.number, Cohort: &cohort{Entry: Entry{Taken: n.Taken, First: n.Done, Due: n.Until}, Elements: true, Output: n.Output}}, keys)
+		r.record.log(frame{Read: r.number, Cohort: &cohort{Entry: Entry{Taken: n.Taken, First: n.Done, Due: n.Until}, Elements: true, Output: n.Output}, keys: keys})
 	}
 }
 
 // Omit is for a message that will never be emitted, so that no start waits for it.
-func (r *Read) Omit(key Key) {
+func (r *Read) Omit(key Key, id ...Key) {
 	defer r.lock()()
 	if number := r.index.get(key); number != 0 && !r.cohorts[number].Written {
-		r.record.log(frame{Read: r.number, Omitted: true}, []Key{key})
+		r.record.log(frame{Read: r.number, Omitted: true, keys: []Key{key}, ids: id})
 	}
 }
 
-func (r *Read) omit(keys []Key) {
+func (r *Read) omit(keys, ids []Key) {
 	gone := r.add(new(cohort))
 	r.put(gone, keys...)
+	r.putIDs(gone, ids...)
 	r.forgetOpen(func(c *cohort) bool { return c == gone })
 }
 
