@@ -18,6 +18,8 @@ var directed = map[string]func(*testing.T){
 	"count":              countThroughKills,
 	"one part":           onePartThroughStops,
 	"join behind timers": joinBehindTimers,
+	"tagged timers":      taggedTimers,
+	"late for a timer":   lateForATimer,
 	"no blind wait":      noBlindWait,
 	"leases past a stop": leasesPastAStop,
 	"duplicates":         duplicatesThroughAKill,
@@ -85,6 +87,28 @@ func joinBehindTimers(t *testing.T) {
 	sh := plain(write{fixed(1)})
 	sh.Grouping, sh.Sources, sh.Steps = "join", 2, []string{"held timer"}
 	wantOnePart(t, sh, "kill before the answer", "kill before the acks")
+}
+
+// taggedTimers has a step that gets all its messages at once after a restart, and so in another order to its timers.
+func taggedTimers(t *testing.T) {
+	sh := slidingSums
+	sh.Steps = []string{"tagged timers"}
+	wantOnePart(t, sh, "stop", "kill before the acks")
+}
+
+// lateForATimer adds events to timers whose output is written, and comes again.
+func lateForATimer(t *testing.T) {
+	sh := slidingSums
+	sh.Steps = []string{"tagged timers"}
+	tr := newTrial(t, 0, sh)
+	tr.begin(onTime)
+	tr.flow(6 * time.Second)
+	tr.endTraffic()
+	tr.job.kill()
+	tr.publish(40, between(0, 10*time.Second))
+	tr.job.start()
+	tr.finish()
+	tr.wantNoneTooLow()
 }
 
 func wantOnePart(t *testing.T, sh shape, faults ...string) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
@@ -22,6 +23,7 @@ func init() {
 	beam.RegisterType(reflect.TypeFor[stateFn]())
 	beam.RegisterType(reflect.TypeFor[timerFn]())
 	beam.RegisterType(reflect.TypeFor[clockTimerFn]())
+	beam.RegisterType(reflect.TypeFor[taggedTimerFn]())
 }
 
 // applySteps turns messages into IDs. A map can only be the first step.
@@ -51,6 +53,8 @@ func apply(s beam.Scope, name string, ids beam.PCollection) beam.PCollection {
 		return beam.ParDo(s, &stateFn{kept}, beam.ParDo(s, byKey, ids))
 	case "clock timer":
 		return beam.ParDo(s, &clockTimerFn{kept, timers.InProcessingTime("wait")}, beam.ParDo(s, byID, ids))
+	case "tagged timers":
+		return beam.ParDo(s, &taggedTimerFn{state.MakeBagState[string]("kept"), timers.InEventTime("second")}, beam.ParDo(s, byKey, ids))
 	default:
 		return beam.ParDo(s, &timerFn{name == "held timer", kept, timers.InEventTime("wait")}, beam.ParDo(s, byID, ids))
 	}
@@ -103,6 +107,32 @@ func (fn *clockTimerFn) ProcessElement(at beam.EventTime, sp state.Provider, tp 
 
 func (fn *clockTimerFn) OnTimer(sp state.Provider, _ timers.Provider, _ string, _ timers.Context, emit func(string)) error {
 	return release(sp, fn.Kept, emit)
+}
+
+// taggedTimerFn keeps a key's events until the ends of their seconds, with a timer for each second.
+type taggedTimerFn struct {
+	Kept   state.Bag[string]
+	Second timers.EventTime
+}
+
+func (fn *taggedTimerFn) ProcessElement(at beam.EventTime, sp state.Provider, tp timers.Provider, _, id string, _ func(string)) error {
+	last := at.ToTime().Truncate(time.Second).Add(time.Second - time.Millisecond)
+	tag := last.UTC().Format(time.RFC3339)
+	fn.Second.Set(tp, last, timers.WithTag(tag))
+	return fn.Kept.Add(sp, tag+id)
+}
+
+func (fn *taggedTimerFn) OnTimer(sp state.Provider, _ timers.Provider, _ string, timer timers.Context, emit func(string)) error {
+	kept, _, err := fn.Kept.Read(sp)
+	err = errors.Join(err, fn.Kept.Clear(sp))
+	for _, entry := range kept {
+		if id, isDue := strings.CutPrefix(entry, timer.Tag); isDue {
+			emit(id)
+		} else {
+			err = errors.Join(err, fn.Kept.Add(sp, entry))
+		}
+	}
+	return err
 }
 
 func release(sp state.Provider, kept state.Value[string], emit func(string)) error {

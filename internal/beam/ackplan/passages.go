@@ -149,20 +149,19 @@ type afterState struct {
 func (a *afterState) Pass(e *passage.Element) error {
 	calls, notes := rows.CallsBefore(e.Context), rows.NotesOf(e.Context, a.StepID)
 	given, _ := rows.StampOf(e.Pane)
-	stamp, origins := calls.Output(notes, e.Timestamp, given)
+	stamp := calls.Stamp(given)
 	course := a.Timing.from(e, stamp.Taken)
-	if a.Gated && stamp.Taken != mtime.MinTimestamp {
-		if taken := notes.Taken(origins, stamp.Taken, course.First); taken != stamp.Taken {
+	if a.Gated {
+		out := calls.Output(notes, e.Timestamp, given, e.Elm, e.Elm2)
+		if taken := notes.Taken(out, stamp.Taken, course.First); taken != stamp.Taken && stamp.Taken != mtime.MinTimestamp {
 			stamp.Taken, course = taken, a.Timing.from(e, taken)
 		}
+		notes.Note(out, stamp.Taken, max(e.Timestamp, course.Due))
 	}
 	if stamp != given {
 		e.Pane = stamp.Pane(notEarly(e.Pane.Timing))
 	}
-	done := max(e.Timestamp, course.Due)
-	if calls.Due(done); a.Gated {
-		notes.Output(origins, e.Timestamp, stamp.Taken, done)
-	}
+	calls.Due(max(e.Timestamp, course.Due))
 	return e.Emit()
 }
 

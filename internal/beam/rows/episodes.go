@@ -23,13 +23,21 @@ import (
 // instead would lose data, wherever the step groups its elements in another way
 // the second time.
 type episode struct {
-	// timers has, for each, a time that the step's watermark cannot pass before it fires.
-	timers map[timers.Context]mtime.Time
+	timers map[timers.Context]pendingTimer
 	// elements end with the silent ones, which have come since its last output.
 	elements []element
 	silent   int
 	// done is a time that the mark must pass for the episode's output to be written.
 	done mtime.Time
+	// departed says that it has put out something that no earlier run did. sharesTimers
+	// says that some element may be kept for a timer that it did not set itself.
+	departed, sharesTimers bool
+}
+
+type pendingTimer struct {
+	// bound is a time that the step's watermark cannot pass before it fires.
+	bound   mtime.Time
+	setters []element
 }
 
 type element struct {
@@ -58,7 +66,12 @@ type Calls struct {
 	owner            owner
 	episode          *episode
 	bound            mtime.Time
-	forTimer, putOut bool
+	putOut, setTimer bool
+	origins          *origins
+	// Of a call for a timer.
+	forTimer bool
+	fired    timers.Context
+	setters  []element
 }
 
 // CallsOf is for a DoFn with timers. It returns nil unless a recorded read reaches that.
@@ -82,11 +95,11 @@ func (c *Calls) begin(key any, w typex.Window) {
 		c.encoder = beam.NewElementEncoder(reflect.TypeOf(key))
 	}
 	_ = c.encoder.Encode(key, &c.encoded) // It has just been decoded.
-	c.owner, c.putOut = owner{c.encoded.String(), w}, false
+	c.owner, c.putOut, c.setTimer, c.origins = owner{c.encoded.String(), w}, false, false, nil
 	if known, ok := c.episodes.byOwner.Load(c.owner); ok {
 		c.episode = known.(*episode)
 	} else {
-		c.episode = &episode{timers: map[timers.Context]mtime.Time{}, done: mtime.MinTimestamp}
+		c.episode = &episode{timers: map[timers.Context]pendingTimer{}, done: mtime.MinTimestamp}
 	}
 }
 
@@ -104,14 +117,16 @@ func (c *Calls) BeginElement(key any, w typex.Window, at mtime.Time, pane typex.
 		return false
 	}
 	delete(c.notes, id) // One message can give several elements.
-	// A key whose timers never end keeps only those whose messages can still come again.
 	e := c.episode
-	if acked := slices.IndexFunc(e.elements, func(old element) bool { return c.until(old.at) >= c.bound }); acked > 0 {
-		e.elements = e.elements[acked:]
-	}
-	e.elements = append(e.elements, element{id, c.bound, stamp.Flags&OfMessage != 0 && stamp.Detail != 0})
+	e.elements = c.with(e.elements, element{id, c.bound, stamp.Flags&OfMessage != 0 && stamp.Detail != 0})
 	e.silent = min(e.silent+1, len(e.elements))
 	return true
+}
+
+// with adds an element. A key whose timers never end keeps only those whose messages can still come again.
+func (c *Calls) with(elements []element, latest element) []element {
+	acked := slices.IndexFunc(elements, func(old element) bool { return c.until(old.at) >= latest.at })
+	return append(elements[max(acked, 0):], latest)
 }
 
 // BeginTimer is for a timer that fires with an output time. End must follow.
@@ -120,9 +135,9 @@ func (c *Calls) BeginTimer(key any, w typex.Window, at mtime.Time, timer timers.
 		return
 	}
 	c.begin(key, w)
-	c.bound, c.forTimer = at, true
-	if bound, known := c.episode.timers[timer]; known {
-		c.bound = bound
+	c.bound, c.forTimer, c.fired, c.setters = at, true, timer, nil
+	if pending, known := c.episode.timers[timer]; known {
+		c.bound, c.setters = pending.bound, pending.setters
 	}
 	delete(c.episode.timers, timer)
 }
@@ -133,33 +148,27 @@ func (c *Calls) Set(timer timers.TimerMap) {
 		return
 	}
 	// A timer that is set holds the watermark, even as it is set anew.
-	for _, bound := range c.episode.timers {
-		c.bound = min(c.bound, bound)
+	e, name := c.episode, timers.Context{Family: timer.Family, Tag: timer.Tag}
+	for _, pending := range e.timers {
+		c.bound = min(c.bound, pending.bound)
 	}
-	if name := (timers.Context{Family: timer.Family, Tag: timer.Tag}); timer.Clear {
-		delete(c.episode.timers, name)
-	} else {
-		c.episode.timers[name] = max(c.bound, timer.HoldTimestamp)
+	if e.sharesTimers = e.sharesTimers || timer.Clear || c.forTimer; timer.Clear {
+		delete(e.timers, name)
+		return
 	}
+	pending := pendingTimer{bound: max(c.bound, timer.HoldTimestamp)}
+	if c.setTimer = true; !e.sharesTimers {
+		pending.setters = c.with(e.timers[name].setters, e.elements[len(e.elements)-1])
+	}
+	e.timers[name] = pending
 }
 
-// Output returns the stamp of something that the step has put out at a time, given
-// the one that Beam gave it, and keys for what it can have been made of.
-func (c *Calls) Output(n *Notes, at mtime.Time, given Stamp) (_ Stamp, origins []progress.Key) {
-	e := c.episode
-	if e == nil { // The step has no timers, or its bundle is ending.
-		return given, []progress.Key{n.keyOf(nil, at, given.Detail, int64(given.Taken))}
+// Stamp returns the stamp of something that the step has put out, given the one that Beam gave it.
+func (c *Calls) Stamp(given Stamp) Stamp {
+	if c.putOut = true; c.episode != nil && c.forTimer {
+		return Stamp{Taken: c.bound, Flags: OfMessage}
 	}
-	for _, silent := range e.elements[len(e.elements)-e.silent:] {
-		origins = append(origins, n.keyOf(nil, at, int64(silent.key.Hash), silent.key.Time))
-	}
-	if c.putOut = true; e.silent == 0 {
-		origins = append(origins, n.keyOf([]byte(c.owner.key), at))
-	}
-	if c.forTimer {
-		return Stamp{Taken: c.bound, Flags: OfMessage}, origins
-	}
-	return given, origins
+	return given
 }
 
 // Due notes that the call's latest output is written once the mark passes a time.
@@ -175,9 +184,10 @@ func (c *Calls) End(emptied bool) {
 		return
 	}
 	e := c.episode
-	if c.episode = nil; c.putOut {
+	if c.episode = nil; c.origins != nil {
 		e.silent = 0
 	}
+	e.sharesTimers = e.sharesTimers || !c.forTimer && !c.setTimer
 	over := emptied && c.putOut
 	if len(e.timers) > 0 {
 		c.episodes.byOwner.Store(c.owner, e)
@@ -192,5 +202,5 @@ func (c *Calls) End(emptied bool) {
 			c.notes[element.key] = progress.StateNote{Done: RoundUp(max(e.done, c.bound)), Until: c.until(element.at)}
 		}
 	}
-	e.elements, e.done = nil, mtime.MinTimestamp
+	e.elements, e.silent, e.done, e.departed = nil, 0, mtime.MinTimestamp, false
 }
