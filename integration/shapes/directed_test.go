@@ -24,6 +24,7 @@ var directed = map[string]func(*testing.T){
 	"leases past a stop": leasesPastAStop,
 	"duplicates":         duplicatesThroughAKill,
 	"first copies gone":  firstCopiesGone,
+	"brief runs":         briefRunsAfterAKill,
 	"seek":               seekBack,
 	"dead-letter policy": deploysUnderADeadLetterPolicy,
 	"no record":          noRecord,
@@ -172,40 +173,6 @@ func leasesPastAStop(t *testing.T) {
 	tr.job.start()
 	tr.awaitAcks()
 	tr.finish()
-	tr.wantTrueTable()
-}
-
-// duplicatesThroughAKill has a producer repeat events that are acked, written and
-// still open. The copies arrive while the dead process's leases hide the first ones.
-func duplicatesThroughAKill(t *testing.T) {
-	sh := slidingSums
-	sh.ByID = true
-	tr := newTrial(t, 0, sh)
-	tr.begin(withStragglers)
-	tr.killBeforeAcks()
-	tr.publishAgain()
-	tr.job.start()
-	tr.finish()
-	tr.wantTrueTable()
-}
-
-// firstCopiesGone purges what a stop has handed back, and publishes it again. The record still has its IDs.
-func firstCopiesGone(t *testing.T) {
-	sh := fixedSums
-	sh.ByID, sh.Copies, sh.WatermarkDelay = true, true, 10*time.Minute // No window closes before the last stop.
-	tr := newTrial(t, 0, sh)
-	tr.publish(10, onTime)
-	for run := range 2 {
-		if tr.shape.FireAtStop = run == 1; run == 1 {
-			tr.callOnInput("seek", `{"time": "2200-01-01T00:00:00Z"}`)
-			tr.publishAgain()
-			tr.uncopied() // It takes in the first run's.
-			clear(tr.copied)
-		}
-		tr.job.start()
-		tr.await("all is read", func() bool { return len(tr.uncopied()) == 0 || tr.stats().Backlog == 0 })
-		tr.job.stop()
-	}
 	tr.wantTrueTable()
 }
 

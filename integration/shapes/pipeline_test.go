@@ -38,6 +38,9 @@ func inputOf(source int) string { return fmt.Sprint("events-", source) }
 // build returns the pipeline of a run. Its rows go to the topic "rows" or to standard output.
 func (sh shape) build(conn connector.Connection, run int) (*beam.Pipeline, error) {
 	read := []source.Option{source.Connect(conn), source.TimestampAttribute("at"), source.WatermarkDelay(sh.WatermarkDelay), source.MaxLease(sh.MaxLease)}
+	if sh.StopWhenIdle > 0 {
+		read = append(read, source.StopWhenIdle(sh.StopWhenIdle))
+	}
 	if sh.ByID {
 		read = append(read, source.IDAttribute("id"))
 	}

@@ -31,8 +31,8 @@ type shape struct {
 	// ByID reads with IDAttribute.
 	ByID bool
 
-	WatermarkDelay, MaxLease time.Duration
-	FireAtStop               bool
+	WatermarkDelay, MaxLease, StopWhenIdle time.Duration
+	FireAtStop                             bool
 }
 
 // write has the windows of one or two groupings in a row.

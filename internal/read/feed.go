@@ -26,6 +26,8 @@ type feed struct {
 	clock   *clock.Feed
 	metrics *metrics.Source
 	stamper eventtime.Stamper
+	// putOffUntil is by when the messages that a start put off can come again. It is not idle before.
+	putOffUntil time.Time
 	// confirm tells the record which of its acks have been answered.
 	confirm func()
 	// keep reports whether it has left the subscriber to the job's next attempt, so

@@ -209,7 +209,7 @@ func (r *Reader) exhausted() bool {
 		return r.hasEnough()
 	}
 	for _, f := range r.feeds {
-		if quiet, _ := f.Quiet(); r.StopWhenIdle == 0 || quiet < r.StopWhenIdle {
+		if quiet, _ := f.Quiet(); r.StopWhenIdle == 0 || min(quiet, time.Since(f.putOffUntil)) < r.StopWhenIdle {
 			return false
 		}
 	}

@@ -152,8 +152,10 @@ func (t *turn) run() (more bool, err error) {
 	if err := t.clock.Estimate(t.tickets, t.clocks, t.taken.Messages > 0); err != nil {
 		return false, err
 	}
-	for i := 0; i < len(t.feeds) && !t.clock.Waiting(); i++ {
-		t.feeds[i].ledger.RefusePutOff()
+	for _, f := range t.feeds {
+		if !t.clock.Waiting() && f.ledger.RefusePutOff() {
+			f.putOffUntil = time.Now().Add(f.Policy().Backoff)
+		}
 	}
 	more = t.goesOn()
 	t.tickets.End(t.MaxLease, t.stopped.Load())

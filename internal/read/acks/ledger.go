@@ -56,12 +56,13 @@ func (l *Ledger) PutOff(batch subscriber.Batch, wanted func(*connector.Message) 
 	return batch
 }
 
-// RefusePutOff hands back what was put off.
-func (l *Ledger) RefusePutOff() {
-	if len(l.putOff) > 0 {
+// RefusePutOff hands back what was put off, and reports whether there was any.
+func (l *Ledger) RefusePutOff() (refused bool) {
+	if refused = len(l.putOff) > 0; refused {
 		l.From.Nack(l.putOff...)
 		l.putOff = nil
 	}
+	return refused
 }
 
 func (l *Ledger) newTicket() *Ticket {

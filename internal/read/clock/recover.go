@@ -35,8 +35,12 @@ type recovery struct {
 // Waiting reports whether the start's wait goes on.
 func (c *Clock) Waiting() bool { return c.waiting }
 
-// MustWait reports whether a window that closed now could lack messages that an earlier run wrote in it.
-func (c *Clock) MustWait() bool { return c.waiting && c.missing.Needed > 0 }
+// MustWait reports whether a window that closed now could lack messages that an earlier
+// run wrote in it, or would make a stop forget IDs whose other copies are still to come.
+func (c *Clock) MustWait() bool {
+	copiesToCome := c.IDAttribute != "" && (c.missing.Messages > 0 || !c.missing.Died.IsZero())
+	return c.waiting && (c.missing.Needed > 0 || copiesToCome)
+}
 
 // Knows reports whether the record has a message of f.
 func (c *Clock) Knows(f *Feed, m *connector.Message) bool {

@@ -37,3 +37,9 @@ func (r *Read) currentIDs(c *cohort) []Key {
 	c.ids = slices.DeleteFunc(c.ids, func(id Key) bool { return r.firstCopies[id.Hash] != firstCopy{c.number, id.Time} })
 	return c.ids
 }
+
+func (r *Read) forgetIDs(c *cohort) {
+	for _, id := range r.currentIDs(c) {
+		delete(r.firstCopies, id.Hash)
+	}
+}

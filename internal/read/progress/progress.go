@@ -192,13 +192,12 @@ func (r *Record) dropPastParts(join int) {
 }
 
 // Close ends the last run. clean says that its acks and nacks have all been answered.
-// Messages whose acks are confirmed are then forgotten, so that a seek can bring them back.
 func (r *Record) Close(clean bool) error {
 	r.mu.Lock()
 	r.stopped = clean
 	for _, read := range r.reads {
 		if r.stopped = r.stopped && read.awaiting().Messages == 0; clean {
-			read.acked.trim(read, 0, 0)
+			read.forgetFinished()
 		}
 	}
 	r.outdated = r.outdated || clean

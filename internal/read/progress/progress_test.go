@@ -151,6 +151,10 @@ func TestAnIDIsKnownForAsLongAsItsFirstCopy(t *testing.T) {
 	read.EndTurn(0, 0)
 	read.EndWait()
 	wantIDs(Written, Held, Unknown)
+	read.Note(key(3), inWindows(15, 15), id(3, 0))
+	read.EndTurn(0, 0)
+	read.Advance(15, nil)
+	read.Confirm(mtime.MaxTimestamp, true) // A stop keeps a message whose ack is in doubt, but not its ID.
 	_ = r.Close(true)
 	r, read = start(folder)
 	defer r.Close(false)

@@ -209,9 +209,7 @@ func (r *Read) forget(c *cohort) {
 	for _, key := range r.current(c) {
 		r.index.delete(key)
 	}
-	for _, id := range r.currentIDs(c) {
-		delete(r.firstCopies, id.Hash)
-	}
+	r.forgetIDs(c)
 	delete(r.cohorts, c.number)
 }
 
@@ -427,4 +425,15 @@ func (r *Read) EndWait() {
 	r.record.outdated = r.record.outdated || missing.Messages > 0
 	r.record.mu.Unlock()
 	r.record.write(false)
+}
+
+// forgetFinished is for a clean stop. It lets a seek bring back the messages whose acks
+// are confirmed, and a redrive or a replay bring the ID of any that is written.
+func (r *Read) forgetFinished() {
+	r.acked.trim(r, 0, 0)
+	for _, c := range r.cohorts {
+		if c.Written {
+			r.forgetIDs(c)
+		}
+	}
 }
