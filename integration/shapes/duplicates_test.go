@@ -1,6 +1,10 @@
 package shapes
 
 import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 )
@@ -49,14 +53,18 @@ func briefRunsAfterAKill(t *testing.T) {
 	tr := newTrial(t, 0, sh)
 	tr.publish(10, onTime)
 	tr.job.start()
-	tr.await("all is read", func() bool { return len(tr.uncopied()) == 0 })
-	tr.publish(1, onTime)
-	tr.await("a later turn has run", func() bool { return len(tr.uncopied()) == 0 })
+	tr.await("the record lists them", func() bool {
+		records, _ := filepath.Glob(filepath.Join(tr.job.stateDir, "*", "progress"))
+		return slices.ContainsFunc(records, func(path string) bool {
+			record, _ := os.ReadFile(path) // It may be in the middle of being replaced.
+			return bytes.Contains(record, []byte(`"ids":`))
+		})
+	})
 	tr.job.kill()
 	tr.publishAgain()
 	tr.publish(1, onTime)
 	tr.job.start()
-	tr.await("the new events are read", func() bool { return len(tr.uncopied()) == 0 })
+	tr.await("the new events are read", func() bool { return !slices.Contains(tr.uncopied(), 21) })
 	tr.job.stop()
 
 	tr.shape.StopWhenIdle = time.Second

@@ -196,7 +196,9 @@ func (r *Record) Close(clean bool) error {
 	r.mu.Lock()
 	r.stopped = clean
 	for _, read := range r.reads {
-		if r.stopped = r.stopped && read.awaiting().Messages == 0; clean {
+		// The next start takes up a wait that was cut short, for what a crash left unlisted too.
+		cutShort := read.waiting && (read.awaiting().Messages > 0 || !r.died.IsZero())
+		if r.stopped = r.stopped && !cutShort; clean {
 			read.forgetFinished()
 		}
 	}

@@ -117,6 +117,23 @@ func TestARunThatRepeatsNoRowStartsAfreshWithAHigherEpoch(t *testing.T) {
 	}
 }
 
+func TestAStopPassesOnTheWaitForADeadProcess(t *testing.T) {
+	folder := t.TempDir()
+	r, read := start(folder)
+	read.EndTurn(0, 0)
+	_ = r.Close(false)
+	for run, want := range []bool{true, true, false} {
+		r, read = start(folder)
+		if waits := !read.Missing().Died.IsZero(); waits != want {
+			t.Errorf("run %d waits: %v", run, waits)
+		}
+		if run == 1 {
+			read.EndWait()
+		}
+		_ = r.Close(true)
+	}
+}
+
 func TestAnIDIsKnownForAsLongAsItsFirstCopy(t *testing.T) {
 	folder := t.TempDir()
 	id := func(n int, published time.Duration) Key { return Key{Hash: uint64(n), Time: int64(published)} }

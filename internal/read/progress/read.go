@@ -91,6 +91,8 @@ type Read struct {
 	inPlace                             bool
 	// lease is the longest that this run has asked for, and earlierLease that may hide an earlier run's message.
 	lease, earlierLease time.Duration
+	// waiting says that this run has not come to [Read.EndWait].
+	waiting bool
 	// clock runs while the subscriptions are being read.
 	clock time.Duration
 }
@@ -351,7 +353,7 @@ func (r *Read) omit(keys, ids []Key) {
 // beginRun turns all that is open into an earlier run's.
 func (r *Read) beginRun() {
 	clear(r.noting)
-	r.last, r.inPlace = nil, true
+	r.last, r.inPlace, r.waiting = nil, true, true
 	// Leases can outlast a clean stop too: those of messages that were sent into an outage.
 	r.earlierLease, r.lease = max(r.earlierLease, r.lease), 0
 	r.forgetOpen(func(c *cohort) bool {
@@ -419,7 +421,7 @@ func (r *Read) awaiting() Missing {
 func (r *Read) EndWait() {
 	r.record.mu.Lock()
 	missing := r.awaiting()
-	r.earlierLease = 0
+	r.earlierLease, r.waiting = 0, false
 	r.forgetOpen(func(c *cohort) bool { return c.earlier && !c.Elements })
 	maps.DeleteFunc(r.record.parts, func(_ release, p *part) bool { return missing.Needed > 0 && p.Join == r.join && p.ID != r.record.id })
 	r.record.outdated = r.record.outdated || missing.Messages > 0
