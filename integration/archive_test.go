@@ -171,6 +171,8 @@ func TestArchiveLosesNothing(t *testing.T) {
 						}
 						return strings.Contains(p.Stderr(), "cannot archive to")
 					})
+					// The restart's first file may have been removed too, which would fail a clean stop.
+					s.AwaitAcked(inSubscription)
 				},
 			}
 			for _, i := range random.Perm(len(faults)) {
