@@ -153,7 +153,7 @@ func (a *afterState) Pass(e *passage.Element) error {
 	course := a.Timing.from(e, stamp.Taken)
 	if a.Gated {
 		out := calls.Output(notes, e.Timestamp, given, e.Elm, e.Elm2)
-		if taken := notes.Taken(out, stamp.Taken, course.First); taken != stamp.Taken && stamp.Taken != mtime.MinTimestamp {
+		if taken := notes.Taken(out, stamp.Taken, course.First); taken != stamp.Taken {
 			stamp.Taken, course = taken, a.Timing.from(e, taken)
 		}
 		notes.Note(out, stamp.Taken, max(e.Timestamp, course.Due))

@@ -43,7 +43,9 @@ type Output struct {
 func (c *Calls) Output(n *Notes, at mtime.Time, given Stamp, value ...any) Output {
 	if c.episode == nil { // The step has no timers, or its bundle is ending.
 		o := &origins{at: at, keys: []progress.Key{n.keyOf(nil, at, given.Detail, int64(given.Taken))}}
-		o.earlier, o.repeated = n.lookAll(o.keys)
+		if given.Taken < n.floor { // Only then does [Notes.Taken] ask.
+			o.earlier, o.repeated = n.lookAll(o.keys)
+		}
 		return Output{origins: o}
 	}
 	if c.origins == nil || c.origins.at != at {
@@ -102,7 +104,7 @@ func (n *Notes) lookAll(keys []progress.Key) (taken mtime.Time, found bool) {
 // row would then be released at first. New output stays in the rows that no earlier run
 // has begun, or a join would find its two sides in two parts.
 func (n *Notes) Taken(out Output, taken, first mtime.Time) mtime.Time {
-	if taken >= n.floor {
+	if taken >= n.floor || taken == mtime.MinTimestamp { // The latter has no stamp.
 		return taken
 	}
 	if out.sameSetters {
