@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
 
 // These are the directed trials of IDAttribute.
@@ -54,7 +56,7 @@ func briefRunsAfterAKill(t *testing.T) {
 	tr.publish(10, onTime)
 	tr.job.start()
 	tr.await("the record lists them", func() bool {
-		records, _ := filepath.Glob(filepath.Join(tr.job.stateDir, "*", "progress"))
+		records, _ := filepath.Glob(filepath.Join(tr.job.stateDir, "*", progress.FileName))
 		return slices.ContainsFunc(records, func(path string) bool {
 			record, _ := os.ReadFile(path) // It may be in the middle of being replaced.
 			return bytes.Contains(record, []byte(`"ids":`))

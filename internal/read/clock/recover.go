@@ -38,8 +38,7 @@ func (c *Clock) Waiting() bool { return c.waiting }
 // MustWait reports whether a window that closed now could lack messages that an earlier
 // run wrote in it, or would make a stop forget IDs whose other copies are still to come.
 func (c *Clock) MustWait() bool {
-	copiesToCome := c.IDAttribute != "" && (c.missing.Messages > 0 || !c.missing.Died.IsZero())
-	return c.waiting && (c.missing.Needed > 0 || copiesToCome)
+	return c.waiting && (c.missing.Needed > 0 || c.IDAttribute != "" && c.missing.Any())
 }
 
 // Knows reports whether the record has a message of f.

@@ -111,7 +111,7 @@ func (r *Record) snapshot() []byte {
 			data = all.append(data)
 		}
 		for _, c := range read.open {
-			data = frame{Read: i, Cohort: c, keys: read.current(c), ids: read.currentIDs(c)}.append(data)
+			data = read.frameOf(c).append(data)
 		}
 	}
 	return data

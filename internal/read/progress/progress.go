@@ -196,8 +196,8 @@ func (r *Record) Close(clean bool) error {
 	r.mu.Lock()
 	r.stopped = clean
 	for _, read := range r.reads {
-		// The next start takes up a wait that was cut short, for what a crash left unlisted too.
-		cutShort := read.waiting && (read.awaiting().Messages > 0 || !r.died.IsZero())
+		// The next start takes up a wait that was cut short.
+		cutShort := read.waiting && read.awaiting().Any()
 		if r.stopped = r.stopped && !cutShort; clean {
 			read.forgetFinished()
 		}

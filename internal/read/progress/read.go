@@ -207,6 +207,11 @@ func (r *Read) current(c *cohort) []Key {
 	return c.keys
 }
 
+// frameOf returns the frame that says what c now is.
+func (r *Read) frameOf(c *cohort) frame {
+	return frame{Read: r.number, Cohort: c, keys: r.current(c), ids: r.currentIDs(c)}
+}
+
 func (r *Read) forget(c *cohort) {
 	for _, key := range r.current(c) {
 		r.index.delete(key)
@@ -232,7 +237,7 @@ func (r *Read) Advance(t mtime.Time, postpone func(mtime.Time) mtime.Time) {
 	for _, c := range r.open {
 		if c.Provisional && c.Due <= t && !c.earlier {
 			c.Due, c.Provisional = postpone(c.Due), false
-			r.record.log(frame{Read: r.number, Cohort: c, keys: r.current(c), ids: r.currentIDs(c)})
+			r.record.log(r.frameOf(c))
 		}
 	}
 	if t > r.mark {
@@ -399,6 +404,9 @@ type Missing struct {
 	// Died is when a process that crashed was last alive. It may have held messages that it had not noted.
 	Died time.Time
 }
+
+// Any reports whether some message may be missing: one that is listed, or one that a crash left unlisted.
+func (m Missing) Any() bool { return m.Messages > 0 || !m.Died.IsZero() }
 
 // Missing returns what must come back before a window closes.
 func (r *Read) Missing() Missing {
