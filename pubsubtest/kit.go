@@ -17,7 +17,7 @@ import (
 // test instead of returning errors, so call them from the test's goroutine.
 type Kit struct {
 	*Server
-	// Timeout bounds each wait. It starts at a minute.
+	// Timeout bounds each wait. It starts at two minutes, since process.Map retries a message for one.
 	Timeout time.Duration
 
 	t testing.TB
@@ -32,7 +32,7 @@ func New(t testing.TB, options ...Option) *Kit {
 	if errors.Is(err, googleemulator.ErrNotInstalled) && os.Getenv("CI") == "" {
 		t.Skipf("pubsubtest: %v", err)
 	}
-	k := &Kit{Server: s, Timeout: time.Minute, t: t}
+	k := &Kit{Server: s, Timeout: 2 * time.Minute, t: t}
 	k.check(err)
 	t.Cleanup(s.Close)
 	return k

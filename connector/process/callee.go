@@ -8,13 +8,12 @@ import (
 	"io"
 	"reflect"
 
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/graphx"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/coders"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
-	"github.com/beampubsub/beampubsub/internal/message/calls"
-	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
 // callee is the user's function or Caller, in the form that travels to workers.
@@ -22,13 +21,16 @@ type callee struct {
 	Ref coders.Ref
 	// Fields is the JSON of a Caller, and empty for a function.
 	Fields string
+	// Parameter describes the type that a function takes.
+	Parameter string
 }
 
-func calleeOfFunc[T any](fn func(context.Context, connector.Message) (T, error)) (callee, error) {
+func calleeOfFunc[T, In any](fn func(context.Context, In) (T, error), typed interface{ untyped() function }) (callee, error) {
 	if fn == nil {
 		return callee{}, errors.New("the function is nil")
 	}
-	return callee{Ref: coders.RefTo(typedFunc[T](fn))}, nil
+	parameter, _ := graphx.EncodeType(reflect.TypeFor[In]()) // Only a worker in another process needs it.
+	return callee{Ref: coders.RefTo(typed), Parameter: parameter}, nil
 }
 
 func calleeOfCaller(caller any) (callee, error) {
@@ -58,14 +60,21 @@ func calleeOfCaller(caller any) (callee, error) {
 
 type setter interface{ Setup(context.Context) error }
 
+// A function takes some elements, and returns no results or one for each.
+type function func(ctx context.Context, elements []any) ([]any, error)
+
 // open returns the function to call on this worker, and what to close afterwards, if anything.
-func (c callee) open(ctx context.Context) (calls.Func, io.Closer, error) {
+func (c callee) open(ctx context.Context, batches bool) (function, io.Closer, error) {
 	if c.Fields == "" {
-		fn, err := c.Ref.FindFunc(nil, reflectx.Context, reflect.TypeFor[connector.Message]())
+		parameter, err := graphx.DecodeType(c.Parameter)
+		if err != nil {
+			parameter = reflect.TypeFor[connector.Message]() // In this process it is found without; in another, not at all.
+		}
+		fn, err := c.Ref.FindFunc(nil, reflectx.Context, parameter)
 		if err != nil {
 			return nil, nil, errs.Permanent(fmt.Errorf("process.Map: %w, or use process.MapWith", err))
 		}
-		return untyped(fn), nil, nil
+		return untyped(fn, batches), nil, nil
 	}
 	t, err := c.Ref.FindType()
 	if err != nil {
@@ -81,43 +90,58 @@ func (c callee) open(ctx context.Context) (calls.Func, io.Closer, error) {
 		}
 	}
 	closer, _ := caller.Interface().(io.Closer)
-	return untyped(caller.MethodByName("Call").Interface()), closer, nil
+	return untyped(caller.MethodByName("Call").Interface(), batches), closer, nil
 }
 
-// typedFunc lets a worker in this process call a function without reflection.
-type typedFunc[T any] func(context.Context, connector.Message) (T, error)
+// singleFunc and batchFunc let a worker in this process call a function without reflection.
+type (
+	singleFunc[T, In any] func(context.Context, In) (T, error)
+	batchFunc[T, In any]  func(context.Context, []In) ([]T, error)
+)
 
-func (fn typedFunc[T]) untyped() calls.Func {
-	return func(ctx context.Context, m connector.Message) (any, error) { return fn(ctx, m) }
+func (fn singleFunc[T, In]) untyped() function {
+	return func(ctx context.Context, elements []any) ([]any, error) {
+		result, err := fn(ctx, elements[0].(In))
+		return append(elements[:0], result), err
+	}
 }
 
-func untyped(fn any) calls.Func {
-	if typed, ok := fn.(interface{ untyped() calls.Func }); ok {
+func (fn batchFunc[T, In]) untyped() function {
+	return func(ctx context.Context, elements []any) ([]any, error) {
+		batch := make([]In, len(elements))
+		for i, element := range elements {
+			batch[i] = element.(In)
+		}
+		results, err := fn(ctx, batch)
+		elements = elements[:0]
+		for _, result := range results {
+			elements = append(elements, result)
+		}
+		return elements, err
+	}
+}
+
+func untyped(fn any, batches bool) function {
+	if typed, ok := fn.(interface{ untyped() function }); ok {
 		return typed.untyped()
 	}
 	v := reflect.ValueOf(fn)
-	return func(ctx context.Context, m connector.Message) (any, error) {
-		results := v.Call([]reflect.Value{reflect.ValueOf(&ctx).Elem(), reflect.ValueOf(m)})
-		err, _ := results[1].Interface().(error)
-		return results[0].Interface(), err
-	}
-}
-
-var errNoReturn = errors.New("the function panicked")
-
-// traced gives each try of a call a span, in the call's context.
-func traced(tracer *tracing.Tracer, call calls.Func) calls.Func {
-	if tracer == nil {
-		return call
-	}
-	return func(ctx context.Context, m connector.Message) (value any, err error) {
-		ctx, span := tracer.Process(ctx, &m)
-		failure := errNoReturn
-		defer func() { tracing.End(span, failure) }()
-		value, err = call(ctx, m)
-		if failure = err; errors.Is(err, ErrSkip) {
-			failure = nil
+	return func(ctx context.Context, elements []any) ([]any, error) {
+		argument := reflect.ValueOf(elements[0])
+		if batches {
+			argument = reflect.MakeSlice(v.Type().In(1), len(elements), len(elements))
+			for i, element := range elements {
+				argument.Index(i).Set(reflect.ValueOf(element))
+			}
 		}
-		return value, err
+		returned := v.Call([]reflect.Value{reflect.ValueOf(&ctx).Elem(), argument})
+		err, _ := returned[1].Interface().(error)
+		if elements = elements[:0]; !batches {
+			return append(elements, returned[0].Interface()), err
+		}
+		for _, result := range returned[0].Seq2() {
+			elements = append(elements, result.Interface())
+		}
+		return elements, err
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/logs"
-	"github.com/beampubsub/beampubsub/internal/message/calls"
+	"github.com/beampubsub/beampubsub/internal/message/outage"
 	"github.com/beampubsub/beampubsub/internal/message/recovered"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/residue"
@@ -140,7 +140,7 @@ func (ld *loader[T]) run(ctx context.Context) {
 			good = true
 			ld.latest.Store(&loaded[T]{table: table, at: time.Now()})
 		case !good:
-			ld.latest.Store(&loaded[T]{err: fmt.Errorf("%s %w: %w", ld.spec.Load.Label, calls.ErrNoTable, err)})
+			ld.latest.Store(&loaded[T]{err: fmt.Errorf("%s %w: %w", ld.spec.Load.Label, outage.ErrNotReady, err)})
 		}
 		if err != nil && ctx.Err() == nil {
 			m.LoadFailures.Inc()

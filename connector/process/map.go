@@ -1,7 +1,8 @@
 // Package process calls a function for each message: many at once, again after
 // an error, and so that one bad or slow message does not hold up the rest.
 //
-// [Map] is the transform. A [Lookup] gives it, or any DoFn, a table that refreshes.
+// [Map] is the transform, and [MapBatch] the same for a function that takes many
+// elements at once. A [Lookup] gives either, or any DoFn, a table that refreshes.
 package process
 
 import (
@@ -11,6 +12,7 @@ import (
 	"reflect"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/coders"
@@ -18,8 +20,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/calls"
 )
 
-// ErrSkip, returned by the function, filters its message out: it gives neither a
-// value nor a failure, and is acked.
+// ErrSkip, returned by the function, filters its message or its batch out: that gives
+// neither a value nor a failure, and is acked.
 var ErrSkip = calls.ErrSkip
 
 // Permanent marks err as the message's own fault, and so not worth retrying. The
@@ -31,67 +33,71 @@ func Permanent(err error) error {
 	return &calls.PermanentError{Err: err}
 }
 
-// Map calls fn for each [connector.Message], many at once. Those of one ordering
-// key are called one at a time, and come out in order. Each result has its
-// message's time and windows.
+// Map calls fn for each element, many at once. An element is a [connector.Message] or
+// any other single value. Those of one ordering key of an ordered subscription are called
+// one at a time, and come out in order. Each result has its element's time and windows.
 //
-// After an error or a panic the message is tried again. If it keeps failing
-// while others succeed, it goes to failures, a PCollection<connector.Failure>
-// that sink.WriteDeadLetters takes. If no transform reads that, the first such
-// message fails the job. When nearly every call fails, Map takes it for an
-// outage: it slows down, and keeps the messages until calls succeed again.
+// After an error or a panic the element is tried again. If it keeps failing for a
+// minute while others succeed, it goes to failures, a PCollection<connector.Failure>
+// that sink.WriteDeadLetters takes: a message whole, and another value as its JSON. If
+// no transform reads that, the first such element fails the job. When calls are refused
+// Map slows down, and when all fail it keeps the elements until one succeeds.
 //
 // fn must be safe for concurrent use, and should return when its context ends,
-// as it does at the [Timeout] and halfway through a stop's budget. Any function
-// will do where the workers are in this process, as on Prism. For workers in
+// as it does at the [Timeout] and halfway through a stop's budget. It may change a
+// message, but not what another value points to, since a retry gets that again. Any
+// function will do where the workers are in this process, as on Prism. For workers in
 // another process it must be a top-level one, registered with
 // beam.RegisterFunction; [MapWith] takes configuration there.
 //
 // Map panics if an argument or an option is wrong.
-func Map[T any](s beam.Scope, fn func(context.Context, connector.Message) (T, error),
-	messages beam.PCollection, options ...Option,
-) (values, failures beam.PCollection) {
-	c, err := calleeOfFunc(fn)
-	return apply[T](s, "process.Map", c, err, messages, options)
+func Map[T, In any](s beam.Scope, fn func(context.Context, In) (T, error), in beam.PCollection, options ...Option) (values, failures beam.PCollection) {
+	c, err := calleeOfFunc(fn, singleFunc[T, In](fn))
+	return apply[T, In](s, "process.Map", &mapFn{Callee: c}, err, in, options)
 }
 
-// A Caller is a function for [MapWith] that has configuration or a client.
-//
-// It is a pointer to a struct, whose exported fields travel to workers as JSON,
-// like a DoFn's. Each worker makes one copy for all its calls, and uses these
-// methods if it has them:
-//
-//	Setup(context.Context) error // before the first call
-//	Close() error                // after the last, within the stop's budget
+// A Caller is a function of a message, for [MapWith].
 type Caller[T any] interface {
 	Call(context.Context, connector.Message) (T, error)
 }
 
-// MapWith is [Map] for a [Caller]. For workers in another process, register its
-// type with beam.RegisterType.
-func MapWith[T any](s beam.Scope, caller Caller[T], messages beam.PCollection, options ...Option) (values, failures beam.PCollection) {
+// MapWith is [Map] for a function that has configuration or a client.
+//
+// caller is a pointer to a struct, whose exported fields travel to workers as JSON,
+// like a DoFn's. For workers in another process, register its type with beam.RegisterType.
+// Each worker makes one copy for all its calls, and uses these methods if it has them:
+//
+//	Setup(context.Context) error // before the first call
+//	Close() error                // after the last, within the stop's budget
+func MapWith[T, In any](s beam.Scope, caller interface {
+	Call(context.Context, In) (T, error)
+}, in beam.PCollection, options ...Option,
+) (values, failures beam.PCollection) {
 	c, err := calleeOfCaller(caller)
-	return apply[T](s, "process.MapWith", c, err, messages, options)
+	return apply[T, In](s, "process.MapWith", &mapFn{Callee: c}, err, in, options)
 }
 
-func apply[T any](s beam.Scope, transform string, c callee, calleeErr error, messages beam.PCollection, options []Option) (values, failures beam.PCollection) {
-	config, optionErr := newConfig(c.Ref.Label, options)
-	for _, err := range []error{calleeErr, optionErr, checkInput(messages), coders.Check(reflect.TypeFor[T]())} {
+func apply[T, In any](s beam.Scope, transform string, fn *mapFn, calleeErr error, in beam.PCollection, options []Option) (values, failures beam.PCollection) {
+	config, optionErr := newConfig(fn.Callee.Ref.Label, fn.Batches, options)
+	for _, err := range []error{calleeErr, optionErr, checkInput(in, reflect.TypeFor[In]()), coders.Check(reflect.TypeFor[T]())} {
 		if err != nil {
 			panic(fmt.Sprintf("%s: %v", transform, err))
 		}
 	}
-	return beam.ParDo2(s.Scope(transform), &mapFn{Key: worker.NewKey(), Callee: c, Config: config}, messages,
+	fn.Key, fn.Config = worker.NewKey(), config
+	return beam.ParDo2(s.Scope(transform), fn, in,
 		beam.TypeDefinition{Var: beam.XType, T: reflect.TypeFor[T]()},
 		beam.TypeDefinition{Var: beam.YType, T: reflect.TypeFor[connector.Failure]()})
 }
 
-func checkInput(messages beam.PCollection) error {
-	if !messages.IsValid() {
+func checkInput(in beam.PCollection, wanted reflect.Type) error {
+	switch {
+	case !in.IsValid():
 		return errors.New("the PCollection is not valid")
-	}
-	if got := messages.Type().Type(); got != reflect.TypeFor[connector.Message]() {
-		return fmt.Errorf("the elements are %v, not connector.Message", messages.Type())
+	case typex.IsKV(in.Type()) || typex.IsCoGBK(in.Type()):
+		return fmt.Errorf("the elements are keyed, %v: make one value, such as a struct, of each key and what it has in a ParDo before this", in.Type())
+	case !in.Type().Type().AssignableTo(wanted) || wanted.Kind() != reflect.Interface && in.Type().Type() != wanted:
+		return fmt.Errorf("the elements are %v, not %v", in.Type(), wanted)
 	}
 	return nil
 }

@@ -4,19 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	beammetrics "github.com/apache/beam/sdks/v2/go/pkg/beam/core/metrics"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/dofn"
 	"github.com/beampubsub/beampubsub/internal/beam/emitter"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/message/calls"
+	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
@@ -29,7 +34,9 @@ type (
 func init() {
 	emitter.Register[valuesOutput]()
 	emitter.Register[failuresOutput]()
-	register.DoFn4x1[context.Context, connector.Message, valuesOutput, failuresOutput, error](&mapFn{})
+	dofn.Register(func(fn *mapFn) func(context.Context, beam.T, valuesOutput, failuresOutput) error {
+		return fn.ProcessElement
+	}, register.Function4x1)
 }
 
 const (
@@ -37,33 +44,37 @@ const (
 	// turn's calls, so as to ack them in that turn.
 	starvedWait = 200 * time.Millisecond
 
-	// An exact job's bundles are so small that an outage shows only as a few failing calls.
-	// deduplicatedWait is how long those are tried before they fail with no success to be compared with.
-	deduplicatedWait = time.Minute
-
 	// The source's flow control bounds the messages that calls hold. These bound the others.
 	maxAwaited, maxAwaitedBytes = 20_000, 64 << 20
 )
 
-// mapFn hands each message to its worker's pool, and emits the outcomes.
+// mapFn hands each element to its worker's pool, and emits the outcomes.
 //
 // Fused with the source, it holds the message of a call that is not finished, and
 // leaves it to a later bundle. Otherwise a bundle ends only when all its calls have.
 type mapFn struct {
-	Key    string
-	Callee callee
-	Config calls.Config
+	Key     string
+	Callee  callee
+	Config  calls.Config
+	Batches bool
 
+	id      string // Its transform's.
 	probe   emitter.Probe
 	windows []typex.Window // a copy of the latest element's
 
 	// Of the current bundle.
+	bundle   *worker.Bundle
 	pool     *pool
 	holds    *acks.Bundle
+	namer    *rows.Namer // Nil unless it is behind a grouping.
 	values   valuesOutput
 	failures failuresOutput
 	backlogs map[string]*backlog
 	got, put int // how many elements have come in, and values gone out
+	// patience is the LongestPatience of the calls that it waits for, and stalled says that one of those has failed.
+	began    time.Time
+	patience time.Duration
+	stalled  bool
 }
 
 func (fn *mapFn) StartBundle(ctx context.Context, values valuesOutput, failures failuresOutput) error {
@@ -73,10 +84,11 @@ func (fn *mapFn) StartBundle(ctx context.Context, values valuesOutput, failures 
 	}
 	backlogs := map[string]*backlog{}
 	fn.pool, fn.values, fn.failures, fn.backlogs, fn.got, fn.put = p, values, failures, backlogs, 0, 0
-	bundle := worker.BundleOf(ctx)
-	fn.holds = acks.Of(bundle)
+	fn.id, fn.bundle, fn.namer = beammetrics.GetTransformID(ctx), worker.BundleOf(ctx), rows.NamerOf(ctx)
+	fn.began, fn.patience, fn.stalled = time.Now(), p.stalls.longestPatience(fn.bundle.Task()), false
+	fn.holds = acks.Of(fn.bundle)
 	fn.holds.OnTurnEnd(func(end acks.TurnEnd) error { return fn.settle(ctx, end) })
-	bundle.OnEnd(func(succeeded bool) {
+	fn.bundle.OnEnd(func(succeeded bool) {
 		if !succeeded {
 			for reader, b := range backlogs {
 				p.abandon(reader, b)
@@ -86,28 +98,35 @@ func (fn *mapFn) StartBundle(ctx context.Context, values valuesOutput, failures 
 	return nil
 }
 
-func (fn *mapFn) ProcessElement(ctx context.Context, m connector.Message, values valuesOutput, _ failuresOutput) error {
+func (fn *mapFn) ProcessElement(ctx context.Context, value beam.T, values valuesOutput, _ failuresOutput) error {
 	values(&fn.probe)
 	if !window.IsEqualList(fn.windows, fn.probe.Current.Windows) {
 		fn.windows = slices.Clone(fn.probe.Current.Windows)
 	}
 	b := fn.backlog()
-	c := &calls.Call[element]{Message: m, Tag: element{place: fn.probe.Current, turn: b.turn}}
+	c := &calls.Call[element]{Tag: element{value: value, place: fn.probe.Current, origin: fn.holds.Emitting.Message, turn: b.turn}}
 	c.Tag.place.Windows = fn.windows
+	m := c.Tag.message()
+	if c.Bytes = len(m.Data); m.OrderingKey != "" && !acks.OrderOf(fn.bundle, m.Subscription).Unordered.Load() {
+		c.Key = calls.Key{Subscription: m.Subscription, Name: m.OrderingKey}
+	}
+	var asMessage *connector.Message
+	if _, is := value.(connector.Message); is {
+		asMessage = &m
+	}
 	fn.got++
 	b.ofThisTurn++
-	if c.Tag.hold = fn.holds.HoldForCall(&m, fn.got); c.Tag.hold != nil {
+	if c.Tag.hold = fn.holds.HoldForCall(fn.holds.Step(fn.id), asMessage, fn.got); c.Tag.hold != nil {
 		b.Add(c)
 		_, err := fn.emitFinished(b)
 		return err
 	}
 	b.awaited++
-	if c.Awaited = true; fn.holds.Deduplicated {
-		c.LeastWait = deduplicatedWait
-	}
+	c.LongestPatience = fn.patience
 	b.Add(c)
 	return fn.await(ctx, b, nil, func(left calls.Load) bool {
-		return b.awaited <= fn.Config.Concurrency || left.Untried <= fn.Config.Concurrency && b.awaited < maxAwaited && left.Bytes < maxAwaitedBytes
+		hasRoom := left.Untried <= fn.Config.Concurrency*fn.Config.BatchSize && b.awaited < maxAwaited && left.Bytes < maxAwaitedBytes
+		return hasRoom || b.awaited <= max(fn.Config.Concurrency, fn.Config.BatchSize)
 	})
 }
 
@@ -121,9 +140,12 @@ func (fn *mapFn) FinishBundle(ctx context.Context, _ valuesOutput, _ failuresOut
 		}
 		if b.awaited > 0 {
 			// Only a failed bundle keeps its messages from being acked.
-			worker.BundleOf(ctx).Job().NoteCancelledCalls()
+			fn.bundle.Job().NoteCancelledCalls()
 			return worker.Fail(fmt.Errorf("the stop cancelled the calls of %s for %d messages", fn.Config.Name, b.awaited))
 		}
+	}
+	if fn.stalled && fn.bundle.Runner.Checkpoints {
+		fn.pool.stalls.add(fn.bundle.Task(), time.Since(fn.began))
 	}
 	return nil
 }
@@ -142,6 +164,10 @@ func (fn *mapFn) backlog() *backlog {
 func (fn *mapFn) settle(ctx context.Context, end acks.TurnEnd) error {
 	b := fn.backlog()
 	defer func() { b.turn, b.ofThisTurn = b.turn+1, 0 }()
+	for _, hold := range b.emitted {
+		fn.holds.FinishCall(hold)
+	}
+	b.emitted = nil
 	switch end {
 	case acks.Starved:
 		return fn.await(ctx, b, time.After(starvedWait), func(calls.Load) bool { return b.ofThisTurn == 0 })
@@ -165,10 +191,14 @@ func (fn *mapFn) settle(ctx context.Context, end acks.TurnEnd) error {
 // await emits outcomes as they come: until there is enough, until the timeout,
 // or until a stop has cancelled the calls and no more will come.
 func (fn *mapFn) await(ctx context.Context, b *backlog, timeout <-chan time.Time, enough func(left calls.Load) bool) error {
-	for cancelled := fn.pool.cancelled.Done(); ; {
+	var stuck <-chan time.Time
+	for cancelled, before := fn.pool.cancelled.Done(), 0; ; {
 		left, err := fn.emitFinished(b)
 		if err != nil || enough(left) || cancelled == nil && left.Running == 0 {
 			return err
+		}
+		if fn.bundle.Runner.Checkpoints && left.Unfinished != before {
+			stuck, before = time.After(longestStall), left.Unfinished
 		}
 		select {
 		case <-b.Changed():
@@ -176,6 +206,8 @@ func (fn *mapFn) await(ctx context.Context, b *backlog, timeout <-chan time.Time
 			cancelled = nil
 		case <-timeout:
 			return nil
+		case <-stuck:
+			return worker.Fail(fmt.Errorf("no call of %s has succeeded for %v, and a checkpoint cannot wait much longer; its %d elements will come again", fn.Config.Name, longestStall, left.Unfinished))
 		case <-fn.pool.gaveUp.Done():
 			_, err := fn.emitFinished(b)
 			return err
@@ -186,17 +218,23 @@ func (fn *mapFn) await(ctx context.Context, b *backlog, timeout <-chan time.Time
 }
 
 func (fn *mapFn) emitFinished(b *backlog) (calls.Load, error) {
-	finished, left := b.Take()
+	finished, left, err := b.Take()
+	if err != nil || len(finished) == 0 {
+		return left, worker.Fail(errs.Permanent(err))
+	}
 	// The source may be in the middle of emitting another message.
 	interrupted := fn.holds.Emitting
 	for _, c := range finished {
 		if err := fn.emit(c); err != nil {
 			return left, err
 		}
-		if c.Tag.hold != nil {
+		switch {
+		case c.Tag.hold == nil:
+			b.awaited, fn.stalled = b.awaited-1, fn.stalled || c.Err != nil
+		case fn.holds.InTurn():
 			fn.holds.FinishCall(c.Tag.hold)
-		} else {
-			b.awaited--
+		default:
+			b.emitted = append(b.emitted, c.Tag.hold)
 		}
 		if c.Tag.turn == b.turn {
 			b.ofThisTurn--
@@ -206,28 +244,42 @@ func (fn *mapFn) emitFinished(b *backlog) (calls.Load, error) {
 	return left, nil
 }
 
+var errNilResult = errors.New("the function returned a nil pointer and no error: return process.ErrSkip to filter a message out")
+
 // emit passes on an error of the transforms that follow as it is.
 func (fn *mapFn) emit(c *calls.Call[element]) error {
-	if errors.Is(c.Err, ErrSkip) {
+	// Beam cannot encode such a result, and would fail the job.
+	if v := reflect.ValueOf(c.Value); c.HasValue && (!v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()) {
+		metrics.ForProcess(fn.Config.Name).Failed.Inc()
+		c.Err = errNilResult
+	}
+	at := &c.Tag.place
+	if c.Err == nil && !c.HasValue || !fn.holds.EmitCall(c.Tag.origin, c.Tag.hold, &at.Pane) {
 		return nil
 	}
-	fn.holds.EmitCall(&c.Message, c.Tag.hold)
-	origin := &fn.holds.Emitting
-	out := emitter.Placed{At: &c.Tag.place, Element: c.Value}
+	out := emitter.Placed{At: at, Element: c.Value}
 	if c.Err == nil {
 		fn.put++
-		origin.Nth = fn.put
+		fn.holds.Emitting.Nth = fn.put
 		if m, ok := c.Value.(connector.Message); ok {
-			origin.Data = m.Data
+			fn.holds.Emitting.Data = m.Data
 		}
 		fn.values(&out)
 		return out.Err
 	}
+	m := c.Tag.asFailed()
 	if fn.failures(&fn.probe); !fn.probe.IsRead {
-		return worker.Fail(errs.Permanent(fmt.Errorf("%s failed on message %q (%.300q): to go on past such messages, give the second output of process.Map to sink.WriteDeadLetters",
-			fn.Config.Name, c.Message.ID, c.Err.Error())))
+		which := fmt.Sprintf("message %q", m.ID)
+		if m.ID == "" {
+			which = fmt.Sprintf("a %T", c.Tag.value)
+		}
+		return worker.Fail(errs.Permanent(fmt.Errorf("%s failed on %s (%.300q): to go on past such messages, give the second output of process.Map to sink.WriteDeadLetters",
+			fn.Config.Name, which, c.Err.Error())))
 	}
-	out.Element = connector.Failure{Message: c.Message, Reason: connector.Unprocessable, Detail: fmt.Sprintf("%s: %v", fn.Config.Name, c.Err)}
+	if fn.namer != nil {
+		fn.namer.Stamp(at.Windows[0], at.Pane, &m)
+	}
+	out.Element = connector.Failure{Message: m, Reason: connector.Unprocessable, Detail: fmt.Sprintf("%s: %v", fn.Config.Name, c.Err)}
 	fn.failures(&out)
 	return out.Err
 }

@@ -63,7 +63,7 @@ func TestCallsRunAtOnceUpToTheConcurrency(t *testing.T) {
 	for _, shuffled := range []bool{false, true} {
 		t.Run(fmt.Sprint("shuffled ", shuffled), func(t *testing.T) {
 			j := newJob(t)
-			j.Publish("input", pubsubtest.Text(numbers(500)...)...)
+			j.Publish("input", keyed("a key orders nothing on this subscription", numbers(500)...)...)
 			messages := j.read(source.StopAfter(500))
 			if shuffled {
 				messages = beam.Reshuffle(j.scope, messages)
@@ -226,7 +226,7 @@ func TestOnGooglesEmulatorOnlyPoisonIsDeadLettered(t *testing.T) {
 			return errors.New("poison")
 		}
 		return nil
-	})
+	}, process.Retries(2, 100*time.Millisecond))
 	stop := j.start()
 	j.AwaitAcked("in-sub")
 	j.mustStop(stop)
@@ -278,7 +278,8 @@ func (g *greeter) Call(_ context.Context, m connector.Message) (string, error) {
 
 func TestACallerIsSetUpAndClosedOnceAWorker(t *testing.T) {
 	j := newJob(t)
-	j.write(process.MapWith(j.scope, &greeter{Greeting: "hello "}, j.read()))
+	var caller process.Caller[string] = &greeter{Greeting: "hello "}
+	j.write(process.MapWith(j.scope, caller, j.read()))
 	setUp, closed := greetersSetUp.Load(), greetersClosed.Load()
 	stop := j.start()
 	for _, text := range numbers(3) { // Each in a bundle of its own.
@@ -303,8 +304,10 @@ func TestWrongArgumentsAreNamed(t *testing.T) {
 		"Retries: 0s":          with(process.Retries(1, 0)),
 		"Rate: NaN":            with(process.Rate(math.NaN())),
 		"zero value":           with(process.Option{}),
-		"the function is nil":  func() { process.Map[int](s, nil, messages) },
+		"the function is nil":  func() { process.Map[int, connector.Message](s, nil, messages) },
 		"not connector.Messag": func() { process.Map(s, fn, beam.Impulse(s)) },
+		"make one value":       func() { process.Map(s, fn, beam.ParDo(s, keyByText, messages)) },
+		"for process.MapBatch": with(process.BatchSize(2)),
 		"ready of *process_te": func() { process.MapWith(s, &greeter{ready: true}, messages) },
 		"not nil":              func() { process.MapWith(s, (*greeter)(nil), messages) },
 		"has no name": func() {

@@ -6,9 +6,10 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/internal/message/calls"
+	"github.com/beampubsub/beampubsub/internal/message/outage"
 )
 
-// An Option changes how [Map] or [MapWith] calls its function.
+// An Option changes how [Map] or [MapBatch] calls its function.
 type Option struct {
 	name  string
 	apply func(*calls.Config) error
@@ -17,6 +18,7 @@ type Option struct {
 const (
 	maxConcurrency = 100_000
 	maxRetries     = 1000
+	maxBatchSize   = 100_000
 	// longestDuration is the source's longest lease by default.
 	longestDuration = time.Hour
 )
@@ -28,17 +30,18 @@ func Concurrency(n int) Option {
 }
 
 // Timeout ends each call's context. The default is 1 min. A call that has not
-// returned after as long again counts as failed.
+// returned after as long again counts as failed, and is abandoned.
 func Timeout(d time.Duration) Option {
 	return Option{"Timeout", func(c *calls.Config) error { return set(&c.Timeout, d, time.Millisecond, longestDuration) }}
 }
 
-// Retries is how often a message is tried again before it may fail, and the
-// wait before the first retry, which doubles up to 30 s. The defaults are 2 and
-// 100 ms. It is tried more often while no success of another message has ruled
-// out an outage; only a [Permanent] error is never retried.
+// Retries lets a message fail after so many retries, in place of a minute of them.
+// backoff is the wait before the first, which doubles up to 30 s. A message is tried
+// more often while no success of another has ruled out an outage; only a
+// [Permanent] error is never retried.
 func Retries(n int, backoff time.Duration) Option {
 	return Option{"Retries", func(c *calls.Config) error {
+		c.For = 0
 		if err := set(&c.Retries, n, 0, maxRetries); err != nil {
 			return err
 		}
@@ -58,6 +61,11 @@ func Rate(perSecond float64) Option {
 	}}
 }
 
+// BatchSize is the most elements that [MapBatch] gives one call. The default is 500.
+func BatchSize(n int) Option {
+	return Option{"BatchSize", func(c *calls.Config) error { return set(&c.BatchSize, n, 1, maxBatchSize) }}
+}
+
 func set[N int | time.Duration](field *N, value, least, most N) error {
 	if *field = value; value < least || value > most {
 		return fmt.Errorf("%v must be from %v to %v", value, least, most)
@@ -65,11 +73,20 @@ func set[N int | time.Duration](field *N, value, least, most N) error {
 	return nil
 }
 
-func newConfig(name string, options []Option) (calls.Config, error) {
-	config := calls.Config{Name: name, Concurrency: 100, Timeout: time.Minute, Retries: 2, Backoff: 100 * time.Millisecond}
+func newConfig(name string, batches bool, options []Option) (calls.Config, error) {
+	config := calls.Config{
+		Name: name, Concurrency: 100, BatchSize: 1, Timeout: time.Minute,
+		Patience: outage.Patience{Retries: 1, For: time.Minute, Backoff: 100 * time.Millisecond},
+	}
+	if batches {
+		config.BatchSize = 500
+	}
 	for _, o := range options {
 		if o.apply == nil {
 			return config, errors.New("an Option is the zero value: make it with a function of this package")
+		}
+		if o.name == "BatchSize" && !batches {
+			return config, errors.New("BatchSize is for process.MapBatch")
 		}
 		if err := o.apply(&config); err != nil {
 			return config, fmt.Errorf("%s: %w", o.name, err)

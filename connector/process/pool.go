@@ -2,28 +2,16 @@ package process
 
 import (
 	"context"
-	"errors"
 	"io"
-	"reflect"
 	"sync"
 	"time"
 
-	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/beam/emitter"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/message/calls"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
 )
-
-// element is what a call keeps of its element.
-type element struct {
-	place emitter.Place
-	// hold is on its message, or nil if the call must finish within its bundle.
-	hold *acks.Hold
-	turn int
-}
 
 // backlog is the calls of one reader, or of one bundle that has no source.
 type backlog struct {
@@ -32,6 +20,8 @@ type backlog struct {
 	awaited int
 	// turn counts the reader's turns, and ofThisTurn the latest one's unfinished calls.
 	turn, ofThisTurn int
+	// emitted are the holds of calls that came out after a turn's end. The next turn finishes them.
+	emitted []*acks.Hold
 }
 
 // pool is what one Map keeps on a worker, from its first bundle to its end.
@@ -45,6 +35,8 @@ type pool struct {
 
 	mu       sync.Mutex
 	byReader map[string]*backlog
+
+	stalls stalls
 }
 
 func (fn *mapFn) openPool(ctx context.Context) (*pool, error) {
@@ -56,27 +48,14 @@ func (fn *mapFn) openPool(ctx context.Context) (*pool, error) {
 		go p.followStop(worker.BundleOf(ctx), giveUp)
 		// A worker that ends during Setup has no pool to close yet.
 		defer context.AfterFunc(ctx, p.cancel)()
-		call, closer, err := fn.Callee.open(p.cancelled)
+		call, closer, err := fn.Callee.open(p.cancelled, fn.Batches)
 		if err != nil {
 			p.cancel()
 			return nil, err
 		}
-		p.Pool, p.closer = calls.NewPool[element](p.cancelled, fn.Config, traced(tracing.From(ctx), refusingNil(call))), closer
+		p.Pool, p.closer = calls.NewPool(p.cancelled, fn.Config, callWith(call, tracing.From(ctx))), closer
 		return p, nil
 	})
-}
-
-var errNilResult = Permanent(errors.New("the function returned a nil pointer and no error: return process.ErrSkip to filter a message out"))
-
-// refusingNil keeps a result that Beam cannot encode from failing the job.
-func refusingNil(call calls.Func) calls.Func {
-	return func(ctx context.Context, m connector.Message) (any, error) {
-		value, err := call(ctx, m)
-		if v := reflect.ValueOf(value); err == nil && (!v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()) {
-			return nil, errNilResult
-		}
-		return value, err
-	}
 }
 
 // followStop cancels the calls when a stop has given them their time.

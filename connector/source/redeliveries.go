@@ -28,7 +28,6 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/dedupe"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/internal/read"
-	"github.com/beampubsub/beampubsub/internal/read/acks"
 	"github.com/beampubsub/beampubsub/internal/read/quarantine"
 )
 
@@ -170,7 +169,6 @@ func (fn *redeliveryFn) ProcessElement(ctx context.Context, stored state.Provide
 		return seen
 	})
 	pane, guard := emitter.PaneOf(bundle), quarantine.BehindOf(bundle, fn.Key, publisher.Config{Connection: fn.Connection, Topic: fn.DeadLetterTopic})
-	acks.Of(bundle).Deduplicated = true
 	for i := range fresh {
 		p := &fresh[i]
 		if bundle.Subscription, *pane = p.Message.Subscription, typex.NoFiringPane(); exact {

@@ -143,6 +143,7 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		t.timer.Reset(busyTurn)
 	}
 	t.bundle.Subscription = f.Name()
+	acks.OrderOf(t.bundle, f.Name()).Unordered.Store(!f.Ordered())
 	var emitted, late, duplicates int64
 	t.tickets.BeginBatch(f.ledger)
 	defer func() { // Even if a step panics through emit.
@@ -188,7 +189,7 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		emitted++
 		t.tickets.Announce(m, place.Until)
 		t.Emit(place.At, place.Pane, *m)
-		t.tickets.Emitting.ID, t.passed = "", t.passed+1
+		t.tickets.Emitting.Message, t.passed = nil, t.passed+1
 	}
 	return nil
 }

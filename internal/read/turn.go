@@ -1,7 +1,6 @@
 package read
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -84,6 +83,7 @@ func (r *Reader) Turn(ctx context.Context, request Request) (watermark mtime.Tim
 	r.moveTo(request.At, request.Next)
 	t := &turn{Reader: r, Request: request, ctx: ctx, bundle: worker.BundleOf(ctx)}
 	t.tickets = acks.BeginTurn(t.bundle, r.name)
+	t.tickets.Steps, t.tickets.Readmit = r.Plan.Steps, t.readmit
 	t.bundle.MarkAsSource()
 	t.bundle.OnEnd(func(succeeded bool) { r.quarantine.EndTurn(succeeded, t.finished, t.callsLeft) })
 	r.quarantine.BeginTurn()
@@ -96,9 +96,8 @@ func (r *Reader) Turn(ctx context.Context, request Request) (watermark mtime.Tim
 // runGuarded runs the turn. If a step fails on a message, its error says which.
 func (t *turn) runGuarded() (more bool, err error) {
 	accuse := func(step, cause string) error {
-		origin := &t.tickets.Emitting
-		subscription := cmp.Or(origin.Subscription(), t.bundle.Subscription, t.feeds[0].Name())
-		return worker.Fail(t.quarantine.Accuse(t.bundle, subscription, origin.ID, t.passed, step, cause))
+		m := t.tickets.Emitting.Message
+		return worker.Fail(t.quarantine.Accuse(t.bundle, m.Subscription, m.ID, t.passed, step, cause))
 	}
 	defer func() {
 		if panicked := recover(); panicked != nil {
@@ -107,7 +106,7 @@ func (t *turn) runGuarded() (more bool, err error) {
 		}
 	}()
 	more, err = t.runOnKeptWorker()
-	if err != nil && t.tickets.Emitting.ID != "" && worker.FailureIn(err.Error()) == nil {
+	if err != nil && t.tickets.Emitting.Message != nil && worker.FailureIn(err.Error()) == nil {
 		if step, cause, found := worker.StepErrorIn(err.Error()); found {
 			return false, accuse(step, cause)
 		}
@@ -141,6 +140,7 @@ func (t *turn) run() (more bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	t.passSlowCalls()
 	calls, oldestCall := t.openCalls()
 	// A stop leaves calls to be handed back, and their windows open.
 	t.finished, t.callsLeft = t.taken.Messages+callsBefore-calls, calls > 0 && end != acks.Stopping
@@ -167,29 +167,6 @@ func (t *turn) run() (more bool, err error) {
 		more = true
 	}
 	return more, nil
-}
-
-func (t *turn) openCalls() (n int, oldest mtime.Time) {
-	oldest = mtime.MaxTimestamp
-	for _, f := range t.feeds {
-		calls, at := f.ledger.OpenCalls()
-		n, oldest = n+calls, min(oldest, at)
-	}
-	return n, oldest
-}
-
-func (t *turn) emitFinishedCalls() (end acks.TurnEnd, err error) {
-	switch {
-	case t.draining():
-		end = acks.Stopping
-	case t.starved():
-		end = acks.Starved
-	}
-	if err = t.tickets.EmitFinishedCalls(end); err != nil {
-		// Marked a second time, it would no longer say whether a restart can help.
-		err = cmp.Or(worker.FailureIn(err.Error()), err)
-	}
-	return end, err
 }
 
 // goesOn stops the reader if it is time to, and reports whether it needs another turn.

@@ -54,6 +54,8 @@ type ReadPlan struct {
 	Number int `json:",omitempty"`
 	// Outlasts says that a write in the read's own bundle can be unfinished when all rows are written.
 	Outlasts bool `json:",omitempty"`
+	// Steps has the ParDos of the read's own bundle, by their transform IDs.
+	Steps map[string]acks.Step `json:",omitempty"`
 	// Exact says that its messages get stamps and lose their redeliveries, and that its watermark waits for checkpoints.
 	Exact bool `json:",omitempty"`
 	// Lingers says that groups wait for checkpoints, so a read that is over must
@@ -112,6 +114,7 @@ func Make(p *beam.Pipeline, settings Settings) (*Plan, error) {
 		r.plan.Rule = acks.BundleRule
 		r.plan.KeepsOwnWindows = len(g.consumers[r.messages]) == 1 && g.first(r.reached, keepsOwnWindows) != nil
 		planner.choose(r, reads)
+		r.plan.Steps = g.fusedSteps(r)
 		plan.Sources = append(plan.Sources, r.source)
 		plan.HoldsAcked = plan.HoldsAcked || r.plan.Rule == acks.CheckpointRule
 		plan.AssertsAtEnd = plan.AssertsAtEnd || g.assertionAtEnd(r) != nil

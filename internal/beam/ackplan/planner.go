@@ -48,7 +48,9 @@ func (g inMemory) choose(r *read, all []*read) {
 	r.plan.Timeless = !slices.ContainsFunc(joined, g.needsEventTime)
 	firesByDefault := g.FiresByDefault || slices.ContainsFunc(joined, func(other *read) bool { return other.OfTopic })
 	r.plan.HandsBack = !r.plan.Timeless && (g.HandBackWindows || !g.FireWindows && !firesByDefault)
-	r.plan.Outlasts = g.first(g.fused(r), outlastsBundle) != nil
+	r.plan.Outlasts = g.first(g.fused(r), func(step *graph.MultiEdge) bool {
+		return outlastsBundle(step) || makesCalls(step) && !g.leadsToShuffle(r, step)
+	}) != nil
 }
 
 func (inMemory) acceptEarlyAcks(r *read) { r.plan = ReadPlan{Rule: acks.BundleRule} }

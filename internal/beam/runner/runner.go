@@ -18,6 +18,8 @@ type Traits struct {
 	// FinalizesAtOnce says that a bundle is finalized as soon as it is
 	// committed. Otherwise that happens when a checkpoint completes.
 	FinalizesAtOnce bool
+	// Checkpoints says that a checkpoint waits for the running bundles, and fails the job if that takes too long.
+	Checkpoints bool
 	// SpinsAfterOutput says that it spins a core from the end of a bundle's output until its response.
 	SpinsAfterOutput bool
 	// NeedsPlan says that a read is safe only if package launch has started its job.
@@ -27,7 +29,7 @@ type Traits struct {
 // The runners that package launch supports.
 var (
 	Prism = Traits{FusesSideInputs: true, CommitsToMemory: true, FinalizesAtOnce: true, SpinsAfterOutput: true, NeedsPlan: true}
-	Flink = Traits{NeedsPlan: true}
+	Flink = Traits{Checkpoints: true, NeedsPlan: true}
 )
 
 type traitsKey struct{}

@@ -28,30 +28,28 @@ func (p *Pool[Tag]) NewGroup() *Group[Tag] {
 // Add puts a call in line. It never blocks: the caller bounds the [Load].
 func (g *Group[Tag]) Add(c *Call[Tag]) {
 	p := g.pool
+	c.group, c.added = g, time.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c.group, c.record.BlocksAll, c.record.LeastWait = g, c.Awaited, c.LeastWait
 	g.load.Unfinished++
 	g.load.Untried++
-	g.load.Bytes += len(c.Message.Data)
+	g.load.Bytes += c.Bytes
 	if p.ctx.Err() != nil {
 		return
 	}
 	p.unfinished++
 	p.metrics.Unfinished.Inc()
 	p.enqueue(c)
-	if p.running < p.config.Concurrency {
-		p.startCalls(time.Now())
-	}
+	p.startCalls(c.added)
 }
 
-// Take returns the calls that have got an outcome since the last Take, each
-// ordering key's in order, and what is left.
-func (g *Group[Tag]) Take() (finished []*Call[Tag], left Load) {
+// Take returns the calls that have got an outcome since the last Take, each ordering
+// key's in order, and what is left. An error says that the function cannot be used.
+func (g *Group[Tag]) Take() (finished []*Call[Tag], left Load, err error) {
 	g.pool.mu.Lock()
 	defer g.pool.mu.Unlock()
 	finished, g.finished = g.finished, nil
-	return finished, g.load
+	return finished, g.load, g.pool.failure
 }
 
 // Changed receives a value when Take may have a new answer.
@@ -69,7 +67,7 @@ func (g *Group[Tag]) Halt() {
 func (g *Group[Tag]) finish(c *Call[Tag]) {
 	g.finished = append(g.finished, c)
 	g.load.Unfinished--
-	g.load.Bytes -= len(c.Message.Data)
+	g.load.Bytes -= c.Bytes
 }
 
 func (g *Group[Tag]) signal() {

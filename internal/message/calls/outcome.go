@@ -3,93 +3,104 @@ package calls
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"slices"
 	"time"
 
-	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/message/outage"
 )
 
-// longestBackoff stops the doubling, unless the first backoff is longer still.
-const longestBackoff = 30 * time.Second
+// MostAbandoned bounds the goroutines that a function leaks by never returning.
+const MostAbandoned = 10_000
 
-// conclude acts on the end of a try, unless it was written off. The lock must be held.
-func (p *Pool[Tag]) conclude(t try[Tag], value any, err error, now time.Time) {
-	if _, counts := p.tries[t]; !counts {
-		return
+// conclude acts on the end of a try. The lock must be held.
+func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time) {
+	if delete(p.tries, t); t.retry {
+		p.retrying--
 	}
-	delete(p.tries, t)
-	c := t.call
-	c.group.load.Running--
-	defer c.group.signal()
+	for _, c := range t.calls {
+		c.group.load.Running--
+		c.group.signal()
+	}
 	_, permanent := errors.AsType[*PermanentError](err)
 	switch {
+	case err == nil && len(values) > 0 && len(values) != len(t.calls):
+		p.failure = fmt.Errorf("%s returned %d results for a batch of %d: return none, or one for each element", p.config.Name, len(values), len(t.calls))
 	case err == nil:
-		p.guard.Succeeded(&c.record, t.began, now)
+		p.guard.Succeeded(t.began, now)
+		p.throttle.observe(len(t.calls), t.began, now)
+		p.probes = probes{}
+		p.finish(t, values, nil)
 	case p.ctx.Err() != nil:
-		// Whatever it says, a call that was cancelled proves nothing about its message.
+		// Whatever it says, a call that was cancelled proves nothing about its elements.
 		p.metrics.Cancelled.Inc()
-		p.drop(c)
+		p.keepOnly(t.batch, func(*Call[Tag]) bool { return false })
 		return
 	case errors.Is(err, ErrSkip):
 		// It may not have touched what the others need, so the guard learns nothing from it.
-		p.metrics.Skipped.Inc()
-		p.guard.Forget(&c.record)
+		p.metrics.Skipped.Add(float64(len(t.calls)))
+		p.finish(t, nil, nil)
 	case permanent:
 		p.metrics.Errors.Inc()
-		p.metrics.Failed.Inc()
-		p.guard.Forget(&c.record)
+		p.blame(t, err, now)
 	default:
 		p.metrics.Errors.Inc()
-		c.record.Excused = errors.Is(err, ErrNoTable)
-		if !p.guard.Failed(&c.record, p.config.Retries+1, now) {
-			p.reportOutage(err)
-			p.retryLater(c)
-			return
-		}
-		p.metrics.Failed.Inc()
+		p.judge(t, err, now)
 	}
-	p.reportOutage(err)
-	p.leave(c)
-	c.Value, c.Err = value, err
-	c.group.finish(c)
+	p.report.Update(&p.guard, err, now)
 }
 
-func (p *Pool[Tag]) retryLater(c *Call[Tag]) {
-	wait := p.config.Backoff
-	for n := c.record.Failures(); n > 1 && wait < longestBackoff; n-- {
-		wait = min(2*wait, longestBackoff)
+// judge is for an error that may pass.
+func (p *Pool[Tag]) judge(t *try[Tag], err error, now time.Time) {
+	b, patience := t.batch, p.config.Patience
+	if longest := b.calls[0].LongestPatience; longest > 0 {
+		patience.For = min(patience.For, longest)
 	}
-	if c.record.Failures() > p.config.Retries {
-		// It only waits for the guard to decide.
-		wait = max(p.config.Backoff, outage.ShortestWait)
+	verdict := p.guard.Failed(&b.record, patience, err, t.began, now)
+	p.throttle.observe(0, t.began, now)
+	switch {
+	case errors.Is(err, outage.ErrNotReady):
+	case verdict != outage.Unclear && len(b.calls) > 1:
+		p.halve(b, now)
+		return
+	case verdict == outage.Blamed:
+		p.blame(t, err, now)
+		return
 	}
-	// The jitter keeps calls that failed together from coming back together.
-	time.AfterFunc(wait+rand.N(wait/4+1), func() {
+	time.AfterFunc(patience.Wait(&b.record), func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.again = append(p.again, c)
+		p.again = append(p.again, b)
 		p.startCalls(time.Now())
 	})
 }
 
-func (p *Pool[Tag]) reportOutage(cause error) {
-	if p.down == p.guard.Down() || p.ctx.Err() != nil {
+// blame is for a try that has an element at fault.
+func (p *Pool[Tag]) blame(t *try[Tag], err error, now time.Time) {
+	if len(t.calls) > 1 {
+		p.halve(t.batch, now)
 		return
 	}
-	if p.down = !p.down; p.down {
-		p.metrics.Outage.Inc()
-		logs.Warn("nearly every call fails, so calls are slowed and their messages kept until some succeed",
-			"function", p.config.Name, "error", fmt.Sprintf("%.300v", cause))
-	} else {
-		p.metrics.Outage.Dec()
-		logs.Info("calls are back at full speed", "function", p.config.Name)
+	p.metrics.Failed.Inc()
+	p.finish(t, nil, err)
+}
+
+// finish gives the calls of t their outcomes. If it was a probe, the rest of its batch is tried next.
+func (p *Pool[Tag]) finish(t *try[Tag], values []any, err error) {
+	for i, c := range t.calls {
+		if c.Err, c.HasValue = err, len(values) > 0; c.HasValue {
+			c.Value = values[i]
+		}
+		p.leave(c)
+		c.group.finish(c)
+	}
+	if b := t.batch; len(t.calls) < len(b.calls) {
+		b.calls = slices.DeleteFunc(slices.Clone(b.calls), func(c *Call[Tag]) bool { return c == t.calls[0] })
+		p.again = append(p.again, b)
 	}
 }
 
-// writeOffOverdue fails the tries that have run for twice the timeout, so that a
-// function that ignores its context cannot keep a message for ever. Each keeps
-// its share of the concurrency until it returns.
+// writeOffOverdue fails the tries that have run for twice the timeout, so that a function
+// that ignores its context keeps neither an element nor a share of the concurrency.
 func (p *Pool[Tag]) writeOffOverdue() {
 	overdue := fmt.Errorf("the call did not return when its timeout of %v ended its context", p.config.Timeout)
 	tick := time.Tick(max(p.config.Timeout/2, 10*time.Millisecond))
@@ -103,9 +114,13 @@ func (p *Pool[Tag]) writeOffOverdue() {
 		now := time.Now()
 		for t := range p.tries {
 			// A short timeout is no proof, as a busy machine can delay a return by more.
-			if now.Sub(t.began)-p.config.Timeout >= max(p.config.Timeout, time.Second) {
-				p.conclude(t, nil, overdue, now)
+			if now.Sub(t.began)-p.config.Timeout < max(p.config.Timeout, time.Second) {
+				continue
 			}
+			if p.abandoned++; p.abandoned > MostAbandoned {
+				p.failure = fmt.Errorf("over %d calls of %s have never returned, and only a new process frees their memory: make it return when its context ends", MostAbandoned, p.config.Name)
+			}
+			p.conclude(t, nil, overdue, now)
 		}
 		p.startCalls(now)
 		p.mu.Unlock()

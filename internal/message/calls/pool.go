@@ -1,80 +1,78 @@
-// Package calls calls a function for many messages at once: one at a time for
-// each ordering key, within a timeout and a rate, and again after an error.
+// Package calls calls a function for many elements at once, alone or in batches:
+// in order for each ordering key, within a timeout and a rate, and again after an error.
 package calls
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"maps"
 	"runtime"
 	"sync"
 	"time"
 
-	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/message/outage"
-	"github.com/beampubsub/beampubsub/internal/message/recovered"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 )
 
 // Config is how a pool calls its function.
 type Config struct {
 	// Name names the function in metrics and logs.
-	Name             string
-	Concurrency      int
-	Timeout, Backoff time.Duration
-	Retries          int
+	Name                   string
+	Concurrency, BatchSize int
+	Timeout                time.Duration
+	outage.Patience
 	// Spacing is the least time between the starts of calls, on average.
 	Spacing time.Duration
 }
 
-// Func is what a pool calls. It may keep or change the message.
-type Func func(context.Context, connector.Message) (any, error)
+// Func is what a pool calls. It returns no values, or one for each call. It
+// must not panic, nor change the calls.
+type Func[Tag any] func(context.Context, []*Call[Tag]) (values []any, err error)
 
-// ErrSkip from a [Func] ends its message with no value and no failure.
+// ErrSkip from a [Func] ends its elements with no value and no failure.
 var ErrSkip = errors.New("the message is filtered out")
 
-// ErrNoTable from a [Func] never counts against its message.
-var ErrNoTable = errors.New("has not loaded its table")
-
-// PermanentError from a [Func] fails its message at once.
+// PermanentError from a [Func] says that some element is at fault, and that no retry can help it.
 type PermanentError struct{ Err error }
 
 func (e *PermanentError) Error() string { return e.Err.Error() }
 func (e *PermanentError) Unwrap() error { return e.Err }
 
-// Call is one message on its way through a pool, however often it is tried.
+// Call is one element on its way through a pool, however often it is tried.
 type Call[Tag any] struct {
-	Message connector.Message
-	Tag     Tag
-	// Awaited says that no new message can come until all such calls have outcomes.
-	Awaited bool
-	// LeastWait is that of an [outage.Record].
-	LeastWait time.Duration
-	// Value and Err are the outcome, once [Group.Take] has returned the call.
-	Value any
-	Err   error
+	Tag   Tag
+	Key   Key
+	Bytes int
+	// LongestPatience, if set, shortens that of the Config.
+	LongestPatience time.Duration
+	// Value and Err are the outcome, once [Group.Take] has returned the call. It may have neither.
+	Value    any
+	HasValue bool
+	Err      error
 
-	group  *Group[Tag]
-	record outage.Record
-	tries  int
-	// next is the message that follows in the same ordering key.
+	group *Group[Tag]
+	added time.Time
+	// inBatch is false while it waits in line, or behind its key.
+	tried, inBatch bool
+	// next is the call that follows in the same ordering key.
 	next *Call[Tag]
 }
 
-// try is one run of the function.
+// Key is an ordering key. One with no Name orders nothing.
+type Key struct{ Subscription, Name string }
+
+// try is one run of the function, for a batch or for its probe.
 type try[Tag any] struct {
-	call  *Call[Tag]
+	batch *batch[Tag]
+	calls []*Call[Tag]
 	began time.Time
+	retry bool
 }
 
-type orderingKey struct{ subscription, key string }
-
-// Pool runs calls. It has a goroutine only for each call that is running, so a
-// message that waits for its turn or for a retry holds up no other.
+// Pool runs calls. It has a goroutine only for each call that is running, so an
+// element that waits for its turn or for a retry holds up no other.
 type Pool[Tag any] struct {
 	config  Config
-	fn      Func
+	fn      Func[Tag]
 	metrics *metrics.Process
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -82,29 +80,36 @@ type Pool[Tag any] struct {
 	goroutines sync.WaitGroup
 
 	mu sync.Mutex
-	// fresh were never tried, and again are due for a retry.
-	fresh, again queue[Tag]
-	retryNext    bool
+	// fresh are in no batch yet, and again are due for a retry.
+	fresh     queue[*Call[Tag]]
+	again     queue[*batch[Tag]]
+	retryNext bool
 	// lastOfKey has each key with an unfinished call, and the newest of them.
-	lastOfKey  map[orderingKey]*Call[Tag]
-	tries      map[try[Tag]]struct{}
-	running    int
+	lastOfKey map[Key]*Call[Tag]
+	// tries share the concurrency. abandoned counts those that were written off, and have not returned.
+	tries      map[*try[Tag]]struct{}
+	abandoned  int
+	retrying   int // Among the tries.
 	unfinished int
 	lastStart  time.Time
 	// pacer starts the next call, at pacerDue, when it is too soon now.
 	pacer    *time.Timer
 	pacerDue time.Time
 
-	guard outage.Guard
-	down  bool // as last reported
+	guard    outage.Guard
+	report   outage.Report
+	throttle throttle
+	probes   probes
+	// failure is a fault of the function itself, after which no call starts.
+	failure error
 }
 
 // NewPool returns a pool whose calls have the values of ctx, and are cancelled
 // when it ends. End the pool with [Pool.Close].
-func NewPool[Tag any](ctx context.Context, config Config, fn Func) *Pool[Tag] {
+func NewPool[Tag any](ctx context.Context, config Config, fn Func[Tag]) *Pool[Tag] {
 	p := &Pool[Tag]{
-		config: config, fn: fn, metrics: metrics.ForProcess(config.Name),
-		lastOfKey: map[orderingKey]*Call[Tag]{}, tries: map[try[Tag]]struct{}{},
+		config: config, fn: fn, metrics: metrics.ForProcess(config.Name), report: outage.Report{Name: config.Name},
+		lastOfKey: map[Key]*Call[Tag]{}, tries: map[*try[Tag]]struct{}{},
 	}
 	p.ctx, p.cancel = context.WithCancel(ctx)
 	go p.writeOffOverdue()
@@ -116,10 +121,8 @@ func (p *Pool[Tag]) Close(ctx context.Context) error {
 	p.mu.Lock()
 	p.cancel()
 	p.metrics.Unfinished.Sub(float64(p.unfinished))
-	if p.down {
-		p.metrics.Outage.Dec()
-	}
-	p.unfinished, p.down = 0, false
+	p.unfinished = 0
+	p.report.Close()
 	p.mu.Unlock()
 	returned := make(chan struct{})
 	go func() {
@@ -137,8 +140,8 @@ func (p *Pool[Tag]) Close(ctx context.Context) error {
 // startCalls starts as many calls as may start now. The lock must be held.
 func (p *Pool[Tag]) startCalls(now time.Time) {
 	for {
-		t, ok := p.nextTry(now)
-		if !ok {
+		t := p.nextTry(now)
+		if t == nil {
 			return
 		}
 		p.goroutines.Go(func() { p.run(t) })
@@ -146,18 +149,23 @@ func (p *Pool[Tag]) startCalls(now time.Time) {
 }
 
 // run makes one call, and then others for as long as some are ready.
-func (p *Pool[Tag]) run(t try[Tag]) {
-	for more := true; more; {
+func (p *Pool[Tag]) run(t *try[Tag]) {
+	for t != nil {
 		p.metrics.Running.Inc()
-		value, err := p.call(t.call.Message)
+		ctx, cancel := context.WithTimeout(p.ctx, p.config.Timeout)
+		values, err := p.fn(ctx, t.calls)
+		cancel()
 		now := time.Now()
 		p.metrics.Running.Dec()
 		p.metrics.CallSeconds.Observe(now.Sub(t.began).Seconds())
 
 		p.mu.Lock()
-		p.running--
-		p.conclude(t, value, err, now)
-		if t, more = p.nextTry(now); more {
+		if _, counts := p.tries[t]; counts {
+			p.conclude(t, values, err, now)
+		} else {
+			p.abandoned--
+		}
+		if t = p.nextTry(now); t != nil {
 			p.startCalls(now)
 		}
 		p.mu.Unlock()
@@ -165,13 +173,4 @@ func (p *Pool[Tag]) run(t try[Tag]) {
 		// the goroutines that read and ack waiting for seconds.
 		runtime.Gosched()
 	}
-}
-
-func (p *Pool[Tag]) call(m connector.Message) (value any, err error) {
-	ctx, cancel := context.WithTimeout(p.ctx, p.config.Timeout)
-	defer cancel()
-	defer recovered.Into(&err, m.ID)
-	// A retry and a failure need the message as it came.
-	m.Data, m.Attributes = bytes.Clone(m.Data), maps.Clone(m.Attributes)
-	return p.fn(ctx, m)
 }

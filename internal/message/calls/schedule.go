@@ -1,53 +1,63 @@
 package calls
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // catchUp is how far starts may run ahead of the rate to make up for a late timer.
 const catchUp = 10 * time.Millisecond
 
-// nextTry takes the next call that may start now, if there is one. The lock must be held.
-func (p *Pool[Tag]) nextTry(now time.Time) (t try[Tag], ok bool) {
-	if p.running >= p.config.Concurrency || p.ctx.Err() != nil {
-		return t, false
-	}
-	q := p.nextQueue()
-	if q == nil || !p.pace((*q)[0], now) {
-		return t, false
-	}
-	c := q.pop()
-	p.retryNext = q == &p.fresh
-	if c.tries++; c.tries == 1 {
-		c.group.load.Untried--
-	}
-	p.running++
-	c.group.load.Running++
-	t = try[Tag]{c, now}
-	p.tries[t] = struct{}{}
-	return t, true
-}
-
-// nextQueue takes new messages and retries by turns, so that neither starves.
-// In an outage the guard wants the new ones first.
-func (p *Pool[Tag]) nextQueue() *queue[Tag] {
-	for _, q := range [...]*queue[Tag]{&p.again, &p.fresh} {
-		for len(*q) > 0 && (*q)[0].group.halted {
-			p.drop(q.pop())
-		}
-	}
-	switch {
-	case len(p.again) > 0 && (len(p.fresh) == 0 || p.retryNext && !p.guard.Down()):
-		return &p.again
-	case len(p.fresh) > 0:
-		return &p.fresh
-	default:
+// nextTry returns the next try that may start now, or nil. The lock must be held.
+func (p *Pool[Tag]) nextTry(now time.Time) *try[Tag] {
+	if len(p.tries) >= p.config.Concurrency || p.ctx.Err() != nil || p.failure != nil {
 		return nil
 	}
+	p.dropHalted()
+	// New calls and retries take turns, so that neither starves. In an outage the guard wants the new ones first.
+	hasNew := p.batchIsReady(now)
+	// Retries that hang leave half of the concurrency to the others.
+	retry := len(p.again) > 0 && 2*p.retrying < p.config.Concurrency && (!hasNew || p.retryNext && !p.guard.Down())
+	if !retry && !hasNew || !p.pace(retry, now) {
+		return nil
+	}
+	t := &try[Tag]{began: now, retry: retry}
+	if p.retryNext = !retry; retry {
+		p.retrying++
+		t.batch = p.again.pop()
+		t.calls = p.callsToRetry(t.batch, now)
+	} else {
+		t.batch = p.newBatch()
+		t.calls = t.batch.calls
+	}
+	for _, c := range t.calls {
+		if c.group.load.Running++; !c.tried {
+			c.group.load.Untried--
+		}
+		c.tried = true
+	}
+	p.tries[t] = struct{}{}
+	return t
 }
 
-// pace reports whether the rate limit and an outage let c start now. If not,
-// it has the pool look again when they will.
-func (p *Pool[Tag]) pace(c *Call[Tag], now time.Time) bool {
-	gap := max(p.config.Spacing, p.guard.Pause(&c.record, now))
+// dropHalted clears the front of each queue of the calls that must not start.
+func (p *Pool[Tag]) dropHalted() {
+	for len(p.again) > 0 && slices.ContainsFunc(p.again[0].calls, (*Call[Tag]).halted) {
+		if b := p.again[0]; !p.keepOnly(b, func(c *Call[Tag]) bool { return !c.halted() }) {
+			p.again.pop()
+		}
+	}
+	for len(p.fresh) > 0 && p.fresh[0].halted() {
+		p.leave(p.fresh.pop())
+	}
+}
+
+func (c *Call[Tag]) halted() bool { return c.group.halted }
+
+// pace reports whether the rate limit, refusals and an outage let a try start now.
+// If not, it has the pool look again when they will.
+func (p *Pool[Tag]) pace(retry bool, now time.Time) bool {
+	gap := max(p.config.Spacing, p.throttle.spacing, p.guard.Pause(retry, now))
 	if gap == 0 {
 		return true
 	}
@@ -72,16 +82,17 @@ func (p *Pool[Tag]) lookAgainAt(due, now time.Time) {
 	p.pacerDue, p.pacer = due, time.AfterFunc(due.Sub(now), func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
+		p.pacerDue = time.Time{}
 		p.startCalls(time.Now())
 	})
 }
 
 // enqueue puts a new call in line: behind its ordering key's, or with the ready ones.
 func (p *Pool[Tag]) enqueue(c *Call[Tag]) {
-	if key := c.key(); key.key != "" {
-		last := p.lastOfKey[key]
-		if p.lastOfKey[key] = c; last != nil {
-			last.next, last.record.BlocksOthers = c, true
+	if c.Key.Name != "" {
+		last := p.lastOfKey[c.Key]
+		if p.lastOfKey[c.Key] = c; last != nil {
+			last.next = c
 			return
 		}
 	}
@@ -91,31 +102,21 @@ func (p *Pool[Tag]) enqueue(c *Call[Tag]) {
 // leave takes c out of the pool, and lets the next of its ordering key go.
 func (p *Pool[Tag]) leave(c *Call[Tag]) {
 	switch {
-	case c.next != nil:
-		p.fresh, c.next = append(p.fresh, c.next), nil
-	case c.Message.OrderingKey != "":
-		delete(p.lastOfKey, c.key())
+	case c.next == nil && c.Key.Name != "":
+		delete(p.lastOfKey, c.Key)
+	case c.next != nil && !c.next.inBatch:
+		p.fresh = append(p.fresh, c.next)
 	}
-	if p.unfinished > 0 { // Close has taken them all out of the gauge.
+	if c.next = nil; p.unfinished > 0 { // Close has taken them all out of the gauge.
 		p.unfinished--
 		p.metrics.Unfinished.Dec()
 	}
 }
 
-// drop ends a call of a halted group with no outcome.
-func (p *Pool[Tag]) drop(c *Call[Tag]) {
-	p.guard.Forget(&c.record)
-	p.leave(c)
-}
+type queue[T any] []T
 
-func (c *Call[Tag]) key() orderingKey {
-	return orderingKey{c.Message.Subscription, c.Message.OrderingKey}
-}
-
-type queue[Tag any] []*Call[Tag]
-
-func (q *queue[Tag]) pop() *Call[Tag] {
-	c := (*q)[0]
-	(*q)[0], *q = nil, (*q)[1:]
-	return c
+func (q *queue[T]) pop() (first T) {
+	first, (*q)[0] = (*q)[0], first
+	*q = (*q)[1:]
+	return first
 }

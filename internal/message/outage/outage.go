@@ -1,201 +1,207 @@
 // Package outage tells a message that is itself at fault from one that fails
 // because something that it needs is down.
 //
-// A message is blamed when it keeps failing while others succeed. With no
-// success to compare it to, only a few are blamed, and only after a wait.
+// A message is blamed once it has used up its [Patience] while others succeed.
+// When nothing succeeds, time does not count against it. So that a bad message
+// with nothing to be compared to does not wait for ever, a few are blamed all the same.
 package outage
 
 import (
-	"math/bits"
+	"math/rand/v2"
+	"slices"
 	"time"
 )
 
 const (
-	// Of the last 32 messages tried, an outage begins when downAt have failed,
-	// and ends when no more than upAt have.
-	downAt, upAt = 29, 22
-	// convincingRun new messages that succeed in a row also end it. The ones
-	// that still fail are then a burst of bad messages.
-	convincingRun = 3
+	// With no success since, up to few messages are taken for bad ones. So are up to some
+	// that began within closeToSuccess of one, as the last of a backlog do.
+	few, some      = 5, 25
+	closeToSuccess = 250 * time.Millisecond
+	// Any more wait for waitForEach each. An hour of that outlasts their leases.
+	waitForEach, mostRemembered = time.Minute, 120
 
-	// Up to fewSuspects with no success after them are blamed after a short
-	// wait. So are up to someSuspects that failed within closeToSuccess of one,
-	// as the last messages of a batch do; otherwise those wait the longest.
-	// More than that are not blamed until something succeeds, unless they keep
-	// away the messages that could.
-	fewSuspects, someSuspects = 5, 25
-	closeToSuccess            = time.Second
-
-	// ShortestWait is how long a message that fails alone goes unblamed.
+	// ShortestWait is how long a message that fails alone goes unblamed at least.
 	ShortestWait = 2 * time.Second
-	longestWait  = 2 * time.Minute
+
+	// The backoff stops doubling at these, under a Patience with a time and without one.
+	longestTimedBackoff, longestBackoff = 5 * time.Second, 30 * time.Second
 
 	shortestPause, longestPause = 20 * time.Millisecond, 2 * time.Second
 )
 
-// Record is what a [Guard] knows of one message. Its zero value is a message
-// that has not been tried.
+// Patience says how often a message is tried again, and for how long, before it may be blamed.
+type Patience struct {
+	Retries int
+	For     time.Duration
+	// Backoff is the wait before the first retry.
+	Backoff time.Duration
+}
+
+// Record is what a [Guard] knows of one message, or of several that are tried
+// together. Its zero value is a message that has not been tried.
 type Record struct {
-	// BlocksOthers is set by the caller if messages wait behind this one, as
-	// those of its ordering key do. They might all fail too.
-	BlocksOthers bool
-	// BlocksAll is set if no new message can come until all such are done with, as
-	// in a bundle that waits for its calls.
-	BlocksAll bool
-	// LeastWait, if the caller sets it, is how long the message goes unblamed at least, unless something succeeds.
-	LeastWait time.Duration
-	// Excused is set if the latest failure is known not to be the message's fault.
-	Excused bool
+	// Others is how many more messages it stands for.
+	Others int
 
-	firstFailed    time.Time
-	closeToSuccess bool
-	// failures counts those since the outage numbered afterOutage ended.
-	failures, afterOutage int
+	// A success that began from comparedFrom on speaks against it.
+	firstFailed, comparedFrom, lastFailed time.Time
+	tries                                 int
+	// These leave out outages.
+	failures int
+	spent    time.Duration
 }
 
-// Failures returns how many of the message's failures count against it. Those
-// during or before an outage do not.
-func (r *Record) Failures() int { return r.failures }
+// Part returns the record of some of r's messages, which are tried by themselves from now on.
+func (r *Record) Part(now time.Time) Record {
+	return Record{firstFailed: r.firstFailed, comparedFrom: now, lastFailed: now}
+}
 
-// Guard follows the tries of one step. Retries must not keep new messages
-// waiting, or it will judge them by old successes. Its zero value is ready. It
-// is not safe for concurrent use.
+// Wait returns how long to wait before r is tried again.
+func (p Patience) Wait(r *Record) time.Duration {
+	wait, doublings, longest := p.Backoff, r.tries-1, longestTimedBackoff
+	if p.For == 0 {
+		doublings, longest = r.failures-1, longestBackoff
+	}
+	if p.For == 0 && r.failures > p.Retries { // It only waits for the verdict.
+		wait, doublings = max(wait, ShortestWait), 0
+	}
+	for ; doublings > 0 && wait < longest; doublings-- {
+		wait = min(2*wait, longest)
+	}
+	// The jitter keeps messages that failed together from coming back together.
+	return wait + rand.N(wait/4+1)
+}
+
+// A Verdict is what follows from a failed try.
+type Verdict int
+
+// The verdicts. Unless it is Blamed, the message must be tried again.
+const (
+	Unclear Verdict = iota // It may be an outage.
+	Suspect                // Others have succeeded since it began to fail.
+	Blamed
+)
+
+// Guard follows the tries of one step. Its zero value is ready. It is not safe for concurrent use.
 type Guard struct {
-	// recent has a bit for each of the last 32 tries that say something new, set
-	// for a failure. Outside an outage, a message's retries say nothing new.
-	recent uint32
-	// run counts the latest new messages that all succeeded at their first try.
-	run int
-
-	downSince time.Time // Zero outside an outage.
-	outages   int       // How many have ended.
-
-	// succeededFrom is the latest start of a try that succeeded.
+	// succeededFrom is the latest start of a try that succeeded, and succeededAt the latest end.
 	succeededFrom, succeededAt time.Time
-
-	// suspects have failed, and have no outcome yet. The newest came at suspectedAt.
-	suspects    int
-	suspectedAt time.Time
-	// Each group that is blamed with no success since the last makes the next wait longer.
-	blamedBlindly bool
-	longerWait    time.Duration
+	// inARow counts the messages that have failed for the first time since then, the newest at newest.
+	inARow int
+	newest time.Time
+	// unexplained are the first tries that failed, and began no earlier than succeededFrom.
+	// Unlike inARow they outlast the success of a slow try that began before the outage.
+	unexplained []firstTry
+	downSince   time.Time // Zero outside an outage.
+	// unreachable says that an error since the last success has named the dependency.
+	unreachable bool
+	// guessed says that a message was blamed with no success since, and guessedWrong that new ones failed afterwards.
+	guessed, guessedWrong bool
 }
 
-// Succeeded records a try that ran from began until now. The message is then done with.
-func (g *Guard) Succeeded(r *Record, began, now time.Time) {
-	if r.firstFailed.IsZero() {
-		g.run = min(g.run+1, convincingRun)
-	}
-	if began.After(g.succeededFrom) {
-		g.succeededFrom = began
-	}
-	g.succeededAt, g.blamedBlindly, g.longerWait = now, false, 0
-	g.observe(r, 0, now)
-	g.Forget(r)
+type firstTry struct {
+	began    time.Time
+	messages int
 }
 
-// Failed records a failed try. It reports whether the message is to blame,
-// which takes at least the given number of failures; it is then done with.
-// Otherwise it must be tried again, or given to [Guard.Forget].
-func (g *Guard) Failed(r *Record, failures int, now time.Time) (blamed bool) {
-	if r.firstFailed.IsZero() {
-		g.suspect(r, now)
+// Succeeded records a try that ran from began until now.
+func (g *Guard) Succeeded(began, now time.Time) {
+	from := later(began, g.succeededFrom)
+	*g = Guard{
+		succeededFrom: from, succeededAt: now,
+		unexplained: slices.DeleteFunc(g.unexplained, func(t firstTry) bool { return t.began.Before(from) }),
 	}
-	g.observe(r, 1, now)
-	if r.Excused {
-		return false
-	}
-	if !g.Down() {
+}
+
+// Failed records a try that ran from began until now, and ended with err.
+func (g *Guard) Failed(r *Record, p Patience, err error, began, now time.Time) Verdict {
+	up := g.isUp(now)
+	if r.tries++; !g.Down() {
 		r.failures++
 	}
+	if r.firstFailed.IsZero() {
+		r.firstFailed, r.comparedFrom, up = now, now, false
+		g.addNew(firstTry{began, 1 + r.Others}, now)
+	}
+	if g.unreachable = g.unreachable || namesDependency(err); !g.Down() && (g.unreachable || g.inARow > some) {
+		g.downSince = now
+	}
+	verdict := Unclear
+	if up && !g.succeededFrom.Before(r.comparedFrom) {
+		// A wait for its turn is no retry, so it counts only as far as a backoff would.
+		verdict, r.spent = Suspect, r.spent+now.Sub(later(r.lastFailed, began.Add(-longestTimedBackoff*5/4)))
+	}
+	r.lastFailed = now
 	switch {
-	case !g.Down() && r.failures >= failures && g.succeededFrom.After(r.firstFailed):
-	case (g.Down() || r.failures >= failures) && g.waitedEnough(r, now):
-		g.blamedBlindly = true
-		if g.suspects > someSuspects && r.BlocksOthers {
-			g.suspectedAt = now // One is enough: those behind it will tell about the rest.
-		}
+	case verdict == Suspect && r.failures > p.Retries && r.spent >= p.For:
+		return Blamed
+	case r.tries > p.Retries && !g.unreachable && now.Sub(later(r.firstFailed, later(g.succeededAt, g.newest))) >= g.quietToGuess(p):
+		g.guessed = true
+		return Blamed
 	default:
-		return false
-	}
-	g.Forget(r)
-	return true
-}
-
-// Forget drops a message that will not be tried again.
-func (g *Guard) Forget(r *Record) {
-	if !r.firstFailed.IsZero() {
-		g.suspects--
-	}
-	*r = Record{}
-	if g.suspects == 0 && g.Down() {
-		g.endOutage()
+		return verdict
 	}
 }
 
-// Down reports whether nearly everything fails.
+func (g *Guard) addNew(t firstTry, now time.Time) {
+	g.inARow, g.newest, g.guessedWrong = g.inARow+t.messages, now, g.guessed
+	if !t.began.Before(g.succeededFrom) {
+		g.unexplained = append(g.unexplained[max(len(g.unexplained)-mostRemembered, 0):], t)
+	}
+}
+
+// quietToGuess returns for how long nothing may succeed, and nothing new may fail, before what still fails is blamed.
+func (g *Guard) quietToGuess(p Patience) time.Duration {
+	n, most := 0, some
+	for _, t := range g.unexplained {
+		if n += t.messages; t.began.Sub(g.succeededAt) > closeToSuccess {
+			most = few
+		}
+	}
+	if n > most || g.guessedWrong {
+		return time.Duration(n) * waitForEach
+	}
+	return max(p.For, ShortestWait)
+}
+
+// NeedsProbe reports whether r has failed for a while, with nothing to show whether that is its own fault.
+func (g *Guard) NeedsProbe(r *Record, now time.Time) bool {
+	return r.tries > 0 && now.Sub(r.firstFailed) >= ShortestWait && !g.unreachable && (!g.isUp(now) || g.succeededFrom.Before(r.comparedFrom))
+}
+
+// isUp reports whether the latest news of the dependency is good.
+func (g *Guard) isUp(now time.Time) bool {
+	return !g.Down() && (g.inARow == 0 || now.Sub(g.succeededAt) < ShortestWait)
+}
+
+// Down reports whether everything fails, or the dependency cannot be reached.
 func (g *Guard) Down() bool { return !g.downSince.IsZero() }
 
-// Pause returns how long after the start of the last try the next, of r, may
-// start: at once outside an outage. In one, retries slow down while nothing
-// succeeds. New messages slow down less and should go first, since only they
-// can show that the outage is a burst of bad messages.
-func (g *Guard) Pause(r *Record, now time.Time) time.Duration {
+// DownFor returns zero outside an outage.
+func (g *Guard) DownFor(now time.Time) time.Duration {
+	if !g.Down() {
+		return 0
+	}
+	return now.Sub(g.downSince)
+}
+
+// Pause returns how long after the start of the last try the next may start: at once
+// outside an outage. In one, retries slow down while nothing succeeds. New messages slow
+// down less and should go first, since only they can show that it is a burst of bad ones.
+func (g *Guard) Pause(retry bool, now time.Time) time.Duration {
 	switch {
 	case !g.Down():
 		return 0
-	case r.firstFailed.IsZero():
+	case !retry:
 		return shortestPause
-	}
-	failing := min(now.Sub(g.downSince), now.Sub(g.succeededAt))
-	return min(max(failing/4, shortestPause), longestPause)
-}
-
-func (g *Guard) suspect(r *Record, now time.Time) {
-	r.firstFailed, r.closeToSuccess = now, now.Sub(g.succeededAt) < closeToSuccess
-	g.suspects++
-	g.suspectedAt, g.run = now, 0
-	if g.blamedBlindly {
-		g.blamedBlindly, g.longerWait = false, min(8*max(g.longerWait, ShortestWait), longestWait)
-	}
-}
-
-func (g *Guard) observe(r *Record, failed uint32, now time.Time) {
-	if g.Down() || r.afterOutage != g.outages {
-		r.failures, r.afterOutage = 0, g.outages
-	}
-	if r.failures > 0 {
-		return
-	}
-	g.recent = g.recent<<1 | failed
-	switch failing := bits.OnesCount32(g.recent); {
-	case g.Down() && (failing <= upAt || g.run == convincingRun):
-		g.endOutage()
-		r.afterOutage = g.outages
-	case !g.Down() && failing >= downAt && g.run < convincingRun:
-		g.downSince = now
-	}
-}
-
-func (g *Guard) endOutage() {
-	g.downSince, g.recent = time.Time{}, 0
-	g.outages++
-}
-
-// waitedEnough reports whether r may be blamed with no success to compare it to.
-func (g *Guard) waitedEnough(r *Record, now time.Time) bool {
-	quiet := now.Sub(g.suspectedAt)
-	switch {
-	case now.Sub(r.firstFailed) < r.LeastWait:
-		return false
-	case g.suspects > someSuspects && r.BlocksOthers:
-		return quiet >= longestWait
-	case g.suspects > someSuspects:
-		// If it is an outage after all, it costs no more a minute than someSuspects do.
-		return r.BlocksAll && quiet >= longestWait/someSuspects*time.Duration(g.suspects)
-	case g.suspects <= fewSuspects && !g.Down(), r.closeToSuccess && !r.BlocksOthers:
-		return quiet >= max(g.longerWait, ShortestWait)
 	default:
-		return quiet >= longestWait
+		return min(max(g.DownFor(now)/4, shortestPause), longestPause)
 	}
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }

@@ -3,8 +3,6 @@ package acks
 import (
 	"slices"
 	"sync/atomic"
-
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 )
 
 // A Reason says what a hold waits for.
@@ -14,9 +12,10 @@ type Reason int
 // from it is in memory, and so it counts against flow control.
 const (
 	Commit     Reason = iota // The end of its bundle, and on Prism the commit that follows at once.
-	Call                     // A call of process.Map, and the emitting of its result.
+	Call                     // A call of process.Map or the retry of a step, and the emitting of its result.
 	Publish                  // The answers to its bundle's publishes, and to their dead letters.
 	Print                    // The writing of its line by the command.
+	SlowCall                 // A Call that has taken long. See [Ledger.SetAsideCalls].
 	Checkpoint               // A checkpoint that is sure to have its bundle's output.
 	Watermark                // The watermark of every write passing the time at which it is due.
 	File                     // An archive's open file becoming durable.
@@ -24,7 +23,7 @@ const (
 	reasons
 )
 
-func (r Reason) inMemory() bool { return r < Checkpoint }
+func (r Reason) inMemory() bool { return r < SlowCall }
 
 // A span is some messages of a ticket, by their positions.
 type span struct {
@@ -53,8 +52,7 @@ type Hold struct {
 	reason Reason
 	ended  atomic.Bool
 	spans  []span
-	// at is the event time of the message that a Call holds.
-	at mtime.Time
+	call   // Only a Call has one.
 }
 
 func newHold(reason Reason, spans ...span) *Hold {

@@ -146,6 +146,7 @@ func (l *Ledger) settle() {
 		}
 	}
 	if len(safe) == 0 {
+		l.dropEnded() // The last message of a ticket may have been refused.
 		return
 	}
 	l.From.Ack(func() { l.answered(acked) }, safe...)

@@ -45,6 +45,8 @@ type piece struct {
 type message struct {
 	holds, holdsInMemory int32
 	fate                 fate
+	// refused says that it is to be handed back, alone.
+	refused bool
 }
 
 // fate is what becomes of a message's lease for now.
@@ -54,6 +56,7 @@ const (
 	keep     fate = iota // It is held, within flow control.
 	setAside             // It is held, and only its ack ID is left.
 	ack
+	nack
 )
 
 // Load is an amount of messages.
@@ -121,9 +124,10 @@ func keyOf(m *connector.Message) uint64 {
 	return maphash.String(keySeed, m.OrderingKey) | 1
 }
 
-// isAcked is also true once the ticket is handed back, but so then are all that could ask.
+// isAcked is also true once the ticket is handed back, but so then are all that could ask,
+// and of a message that was refused, for which no duplicate may wait.
 func (t *Ticket) isAcked(position int) bool {
-	return len(t.pieces) == 0 || position < len(t.messages) && t.messages[position].fate == ack
+	return len(t.pieces) == 0 || position < len(t.messages) && t.messages[position].fate >= ack
 }
 
 // sharedFate is the fate of a message that has only the holds of the whole ticket.
@@ -163,6 +167,9 @@ func (t *Ticket) review(waiting map[uint64]bool) (safe []*subscriber.Lease) {
 			case ack:
 				safe = append(safe, p.lease)
 				continue
+			case nack:
+				t.ledger.From.Nack(p.lease)
+				continue
 			case setAside:
 				t.ledger.From.SetAside(p.lease)
 			}
@@ -185,7 +192,7 @@ func (t *Ticket) decide(shared fate, waiting map[uint64]bool) {
 	leftTogether := len(t.keys) > 0 && fateUnder(&t.single) == keep
 	for i := range t.messages {
 		m, key := &t.messages[i], uint64(0)
-		if m.fate == ack {
+		if m.fate >= ack {
 			continue
 		}
 		if i < len(t.keys) {
@@ -193,6 +200,9 @@ func (t *Ticket) decide(shared fate, waiting map[uint64]bool) {
 		}
 		original, isDuplicate := t.originals[i]
 		switch {
+		case m.refused:
+			m.fate = nack
+			continue
 		case shared == ack && m.holds == 0 && !waiting[key] && (!isDuplicate || original.ticket.isAcked(original.from)):
 			m.fate = ack
 			continue
@@ -212,7 +222,7 @@ func (t *Ticket) divide(p piece) map[fate]piece {
 	for i := len(p.positions); i < p.n; i++ {
 		p.positions = append(p.positions, int32(p.start+i))
 	}
-	fates, positions := make([]fate, p.n), [ack + 1][]int32{}
+	fates, positions := make([]fate, p.n), [nack + 1][]int32{}
 	for i, position := range p.positions {
 		fates[i] = t.messages[position].fate
 		positions[fates[i]] = append(positions[fates[i]], position)

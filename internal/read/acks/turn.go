@@ -18,6 +18,11 @@ const orderedPatience = time.Second
 // one for each subscription, which start with the holds of the read's [Rule].
 type Turn struct {
 	*Bundle
+	// Steps has the steps that are fused with the read, by their transform IDs.
+	Steps map[string]Step
+	// Readmit places a message again that was withdrawn from its windows.
+	Readmit func(*Ledger, *connector.Message) Readmission
+
 	running *worker.Bundle
 	latest  map[*Ledger]*Ticket
 	// current is the message that Next has come to.
@@ -32,7 +37,8 @@ func BeginTurn(running *worker.Bundle, reader string) *Turn {
 	if b.Reader = reader; b.commit == nil {
 		b.awaitCommit(running)
 	}
-	return &Turn{Bundle: b, running: running, latest: map[*Ledger]*Ticket{}}
+	b.turn = &Turn{Bundle: b, running: running, latest: map[*Ledger]*Ticket{}}
+	return b.turn
 }
 
 // BeginBatch comes before the messages of a batch of l's, and EndBatch must follow.
@@ -58,12 +64,8 @@ func (t *Turn) IsDuplicate(m *connector.Message, now time.Time) bool {
 // Announce tells the steps that the current message is about to be emitted.
 // The watermark must not pass at until it has been through them.
 func (t *Turn) Announce(m *connector.Message, at mtime.Time) {
-	if len(t.callers) == 0 {
-		t.Emitting.ID = m.ID // No step will hold it, and a failure needs no more.
-		return
-	}
 	t.emitted++
-	t.Emitting = Origin{m.ID, m.Data, t.emitted, t.current, at}
+	t.Emitting = Origin{Message: m, Data: m.Data, Nth: t.emitted, span: t.current, at: at}
 }
 
 // EndBatch puts the messages that Next has had, one at least, on the ticket. The rest is read again.
@@ -75,6 +77,7 @@ func (t *Turn) EndBatch(batch subscriber.Batch) Load {
 
 // End sets the bundle's Patience. Leases last for maxLease, of which half is left for a write to finish in.
 func (t *Turn) End(maxLease time.Duration, last bool) {
+	t.Bundle.turn = nil
 	switch t.Patience = maxLease / 2; {
 	case last:
 		t.Patience = 0 // The job is ending, and must hear if a write fails.

@@ -1,10 +1,7 @@
 package acks
 
 import (
-	"slices"
 	"time"
-
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 
 	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/metrics"
@@ -26,17 +23,6 @@ func (l *Ledger) Held(reason Reason) (messages int) {
 		}
 	}
 	return messages
-}
-
-// OpenCalls returns how many Call holds are open, and the earliest event time
-// of their messages. It is for the goroutine that reads.
-func (l *Ledger) OpenCalls() (n int, oldest mtime.Time) {
-	l.calls = slices.DeleteFunc(l.calls, func(h *Hold) bool { return h.ended.Load() })
-	oldest = mtime.MaxTimestamp
-	for _, h := range l.calls {
-		oldest = min(oldest, h.at)
-	}
-	return len(l.calls), oldest
 }
 
 // Overdue returns how many messages have waited too long for a checkpoint. It

@@ -93,16 +93,48 @@ func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now
 	default:
 		e = c.enterNew(f, m, own, now)
 	}
-	if c.Record.Note(key, e.Entry, ids...); e.First == c.closed {
+	p := c.note(f, m, key, e)
+	p.Late = own < c.estimate && state == progress.Unknown
+	return p
+}
+
+// note writes down that m goes where e says.
+func (c *Clock) note(f *Feed, m *connector.Message, key progress.Key, e *entry) Placement {
+	if c.Record.Note(key, e.Entry, c.idsOf(f, m)...); e.First == c.closed {
 		c.gather()
 	}
 	if m.DeliveryAttempt > 0 {
 		f.dueByAttempt[m.DeliveryAttempt] = max(f.dueByAttempt[m.DeliveryAttempt], e.Due)
 	}
-	return Placement{
-		At: e.at, Until: max(min(e.at, e.First), e.Taken), Pane: c.stamp(&e.Entry, key).Pane(typex.PaneOnTime),
-		Due: e.Due, Waits: true, Late: own < c.estimate && state == progress.Unknown,
+	return Placement{At: e.at, Until: max(min(e.at, e.First), e.Taken), Pane: c.stamp(&e.Entry, key).Pane(typex.PaneOnTime), Due: e.Due, Waits: true}
+}
+
+// Closed returns the watermark that the runner would have if no call held it back.
+func (c *Clock) Closed() mtime.Time { return c.closed }
+
+// Withdraw takes a message out of its windows, if it can count in them later, as
+// a late one does. Nothing that was made from it may have reached them.
+func (c *Clock) Withdraw(f *Feed, m *connector.Message) bool {
+	if c.Record == nil {
+		return false
 	}
+	e, state := c.Record.Look(f.keyOf(m))
+	// A row that an earlier run may have written must come again with all its messages.
+	if state != progress.Held || e.First <= c.Record.BegunEarlier() || e.Moved != 0 || e.Drops ||
+		c.Plan.Timing.Follow(mtime.FromTime(m.EventTime), c.closed.Add(c.MaxLease), false).Blocked {
+		return false
+	}
+	c.Omit(f, m)
+	return true
+}
+
+// Readmit places a message that was withdrawn. It is a Repeat if its lease has ended meanwhile, and it was read again.
+func (c *Clock) Readmit(f *Feed, m *connector.Message) Placement {
+	key := f.keyOf(m)
+	if known, state := c.Record.Look(key); state.Counted() {
+		return Placement{Due: max(known.Due, c.closed), Repeat: true}
+	}
+	return c.note(f, m, key, new(c.complete(mtime.FromTime(m.EventTime), progress.Entry{Taken: c.closed}, inItsWindow)))
 }
 
 // An entry is where the messages of one event time go.

@@ -58,12 +58,12 @@ func (q *Behind) Pass(ctx context.Context, m *connector.Message, emit func()) (e
 		if panicked := recover(); panicked != nil {
 			step, cause, trace := FailureOf(panicked, q.emitting)
 			q.detail = step + " failed: " + cause
-			err = fmt.Errorf("%w\n%s", worker.Fail(accusation(messageID{m.Subscription, q.emitting.ID}, step, cause, q.hasPlace)), trace)
+			err = fmt.Errorf("%w\n%s", worker.Fail(accusation(messageID{m.Subscription, q.emitting.Message.ID}, step, cause, q.hasPlace)), trace)
 		}
 	}()
-	q.emitted, q.hasPlace, q.emitting.ID = append(q.emitted, id), m.DeliveryAttempt > 0 || q.deadLetters.Topic != "", m.ID
+	q.emitted, q.hasPlace, *q.emitting = append(q.emitted, id), m.DeliveryAttempt > 0 || q.deadLetters.Topic != "", acks.Origin{Message: m}
 	emit()
-	q.emitting.ID = ""
+	q.emitting.Message = nil
 	return nil
 }
 
@@ -72,12 +72,12 @@ func (q *Behind) end(succeeded bool) {
 	now := time.Now()
 	if succeeded {
 		for i := 0; q.anySuspects && i < len(q.emitted); i++ {
-			q.suspects.acquit(q.emitted[i], q.began, now)
+			q.suspects.forget(q.emitted[i])
 		}
 		q.suspects.passed(len(q.emitted), q.began, now)
 		return
 	}
-	at := slices.IndexFunc(q.emitted, func(m messageID) bool { return m.id == q.emitting.ID })
+	at := slices.IndexFunc(q.emitted, func(m messageID) bool { return q.emitting.Message != nil && m.id == q.emitting.Message.ID })
 	if at < 0 {
 		return
 	}
@@ -97,7 +97,7 @@ func (q *Behind) end(succeeded bool) {
 // It panics again unless the message that is being emitted may be at fault.
 func FailureOf(panicked any, emitting *acks.Origin) (step, cause, trace string) {
 	trace = worker.PanicText(panicked)
-	if emitting.ID == "" || worker.FailureIn(trace) != nil {
+	if emitting.Message == nil || worker.FailureIn(trace) != nil {
 		panic(panicked) // It is the connector's own or an assertion's, and says what is wrong.
 	}
 	step, cause, returned := worker.StepErrorIn(trace)

@@ -139,9 +139,7 @@ func (q *Quarantine) keepBack(ctx context.Context, s *suspectInHand) error {
 		return q.getRidOf(ctx, s, m.detail)
 	}
 	// With no place for it, the job is to fail on it, and not to run on past it.
-	if s.blocks = s.batch.Messages[0].OrderingKey != "" && s.from.From.Ordered() || !hasPlace; s.blocks {
-		q.suspects.with(id, func(m *suspect) { m.record.BlocksOthers = true })
-	}
+	s.blocks = s.batch.Messages[0].OrderingKey != "" && s.from.From.Ordered() || !hasPlace
 	q.waiting = append(q.waiting, s)
 	return nil
 }
@@ -159,7 +157,8 @@ func (q *Quarantine) EndTurn(succeeded bool, finished int, unfinished bool) {
 	case q.onTrial == nil:
 		q.suspects.passed(finished, q.began, now)
 	case !unfinished:
-		q.suspects.acquit(*q.onTrial, q.trialBegan, now)
+		q.suspects.passed(1, q.trialBegan, now)
+		q.suspects.forget(*q.onTrial)
 		q.onTrial = nil
 	}
 }

@@ -9,8 +9,6 @@ import (
 )
 
 const (
-	// failuresToBlame is one failure among other messages, and one alone.
-	failuresToBlame = 2
 	// suspectsLife is how long a suspect is remembered after its last failure.
 	suspectsLife = 30 * time.Minute
 	// outagePatience is how long restarts go uncounted while every message fails.
@@ -18,6 +16,9 @@ const (
 	// trialInterval is the least time between two tries of one message.
 	trialInterval = 200 * time.Millisecond
 )
+
+// oneTrial blames a message for one failure among others, and one alone. Each costs a restart.
+var oneTrial = outage.Patience{Retries: 1}
 
 // suspects are the messages on which a step has failed. A reader keeps them
 // across the job's restarts, so that it can try each alone.
@@ -53,13 +54,7 @@ type suspect struct {
 func (s *suspects) failed(id messageID, detail string, passed int, now time.Time) (promising bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.byID, func(_ messageID, old *suspect) bool {
-		expired := now.Sub(old.failedAt) > suspectsLife
-		if expired {
-			s.guard.Forget(&old.record)
-		}
-		return expired
-	})
+	maps.DeleteFunc(s.byID, func(_ messageID, old *suspect) bool { return now.Sub(old.failedAt) > suspectsLife })
 	if s.byID == nil {
 		s.byID = map[messageID]*suspect{}
 	}
@@ -67,8 +62,8 @@ func (s *suspects) failed(id messageID, detail string, passed int, now time.Time
 		s.byID[id], s.turnLimit = new(suspect), max(passed, 1)
 	}
 	m := s.byID[id]
-	m.failedAt, m.detail, m.blamed = now, detail, s.guard.Failed(&m.record, failuresToBlame, now)
-	s.restUntil, s.othersFirst = now.Add(s.guard.Pause(&m.record, now)), true
+	m.failedAt, m.detail, m.blamed = now, detail, s.guard.Failed(&m.record, oneTrial, nil, now, now) == outage.Blamed
+	s.restUntil, s.othersFirst = now.Add(s.guard.Pause(true, now)), true
 	if !s.guard.Down() {
 		s.upAt = now
 	}
@@ -79,8 +74,8 @@ func (s *suspects) failed(id messageID, detail string, passed int, now time.Time
 func (s *suspects) passed(n int, began, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for range min(n, 32) { // The guard looks no further back.
-		s.guard.Succeeded(new(outage.Record), began, now)
+	if n > 0 {
+		s.guard.Succeeded(began, now)
 	}
 	if s.othersFirst = false; s.turnLimit > 0 && n >= s.turnLimit {
 		s.turnLimit *= 2
@@ -102,12 +97,6 @@ func (s *suspects) with(id messageID, change func(*suspect)) (before suspect, fo
 func (s *suspects) look(id messageID) (suspect, bool) { return s.with(id, func(*suspect) {}) }
 
 func (s *suspects) forget(id messageID) { s.with(id, func(*suspect) { delete(s.byID, id) }) }
-
-// acquit is for a suspect that has been through every step.
-func (s *suspects) acquit(id messageID, began, now time.Time) {
-	s.with(id, func(m *suspect) { s.guard.Succeeded(&m.record, began, now) })
-	s.forget(id)
-}
 
 // adopt takes a message that was found to blame elsewhere.
 func (s *suspects) adopt(id messageID, blamed suspect) {

@@ -1,0 +1,59 @@
+package ackplan
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
+
+	"github.com/beampubsub/beampubsub/internal/read/acks"
+)
+
+// fusedSteps says how each ParDo of r's own bundle may keep an element for a later bundle.
+func (g *Graph) fusedSteps(r *read) map[string]acks.Step {
+	steps, fused := map[string]acks.Step{}, g.fused(r)
+	for step := range fused {
+		if step.Op != graph.ParDo {
+			continue
+		}
+		_, own := ours(step)
+		mayMerge := func(before *graph.MultiEdge) bool { return before != step && fused[before] && !isMemoryless(before) }
+		others := g.until(func(other *graph.MultiEdge) bool { return other == step }, r.messages)
+		d := acks.Step{
+			Traced: g.first(g.before(step), mayMerge) == nil,
+			// The record would take the message for written, unless the plan says that writes outlast it.
+			Apart:     !g.leadsToShuffle(r, step) && (!r.plan.Recorded() || r.plan.Outlasts),
+			Retriable: !own && !asserts(step) && step.DoFn.FinishBundleFn() == nil,
+		}
+		d.Sole = d.Traced && g.first(others, r.shufflesOnItsWay) == nil
+		steps[transformID(step)] = d
+	}
+	return steps
+}
+
+func (r *read) shufflesOnItsWay(step *graph.MultiEdge) bool { return r.reached[step] && shuffles(step) }
+
+func (g *Graph) leadsToShuffle(r *read, step *graph.MultiEdge) bool {
+	return g.first(g.from(step), r.shufflesOnItsWay) != nil
+}
+
+func makesCalls(step *graph.MultiEdge) bool {
+	name, _ := ours(step)
+	return name == "process.mapFn"
+}
+
+// isMemoryless reports whether the step can put nothing of one element into the output for another:
+// it has one output for each, or nowhere to keep any. A Map says where each of its results came from.
+func isMemoryless(step *graph.MultiEdge) bool {
+	if step.DoFn == nil || step.DoFn.Recv == nil {
+		return true
+	}
+	if name, own := ours(step); own {
+		return makesCalls(step) || name == "source.decodeFn"
+	}
+	_, _, emits := step.DoFn.ProcessElementFn().Emits()
+	fields := slices.Collect(reflectx.SkipPtr(reflect.TypeOf(step.DoFn.Recv)).Fields())
+	return !emits || step.DoFn.StartBundleFn() == nil && step.DoFn.FinishBundleFn() == nil &&
+		!slices.ContainsFunc(fields, func(f reflect.StructField) bool { return !f.IsExported() })
+}

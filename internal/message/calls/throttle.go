@@ -1,0 +1,77 @@
+package calls
+
+import "time"
+
+const (
+	// A sample has at least so many calls, and lasts so long or as long as sampleCalls calls in a row take.
+	leastCalls, shortestSample, sampleCalls = 20, 500 * time.Millisecond, 4
+	// Calls are slowed once over a quarter fail, to headroom times the rate at which they succeed.
+	mostFailing, headroom = 0.25, 1.15
+	// After a slowing that did not help, a sample passes before the next, and after further ones up to so many.
+	longestRest = 20
+)
+
+// A throttle slows calls down when they are refused. An error does not say that it is a
+// refusal, so the throttle tries: it keeps a lower rate only if fewer calls then fail, and
+// no fewer elements succeed. Bad messages and random faults so cost the others little.
+type throttle struct {
+	// spacing is the least time between starts, or zero.
+	spacing time.Duration
+	sample
+	// before is the sample that led to a slowing which has yet to be judged.
+	before *sample
+	// rest counts down the samples until it may try again, from lastRest.
+	rest, lastRest int
+}
+
+type sample struct {
+	began, ended            time.Time
+	calls, failed, elements int
+	took                    time.Duration
+}
+
+func (s *sample) failing() float64        { return float64(s.failed) / float64(s.calls) }
+func (s *sample) perSecond(n int) float64 { return float64(n) / s.ended.Sub(s.began).Seconds() }
+
+// observe records a call in which so many elements succeeded, which is none if it failed.
+func (t *throttle) observe(elements int, began, now time.Time) {
+	if now.Before(t.began) {
+		return
+	}
+	if t.calls == 0 && began.After(t.began) {
+		t.began = began
+	}
+	if t.calls, t.elements, t.ended = t.calls+1, t.elements+elements, now; elements == 0 {
+		t.failed++
+	} else {
+		t.took += now.Sub(began)
+	}
+	callTime := t.took / time.Duration(max(t.calls-t.failed, 1))
+	if t.calls >= leastCalls && now.Sub(t.began) >= max(shortestSample, sampleCalls*callTime) {
+		if t.adjust(t.sample); t.before != nil {
+			now = now.Add(callTime) // Calls that end until then were made at the old rate.
+		}
+		t.sample = sample{began: now}
+	}
+}
+
+func (t *throttle) adjust(s sample) {
+	before := t.before
+	t.before, t.rest = nil, t.rest-1
+	switch {
+	case before != nil && (s.failing() > before.failing()*2/3 || s.perSecond(s.elements) < before.perSecond(before.elements)*2/3):
+		t.lastRest = min(2*t.lastRest+1, longestRest)
+		t.spacing, t.rest = 0, t.lastRest
+	case s.failing() > mostFailing && t.rest <= 0 && s.elements > 0:
+		// No slower than fills a sample in a few seconds.
+		t.before, t.spacing = &s, min(time.Duration(float64(time.Second)/headroom/s.perSecond(s.calls-s.failed)), 5*time.Second/leastCalls)
+	case before != nil:
+		t.lastRest = 0
+	case s.perSecond(s.calls)*t.spacing.Seconds() < 0.5: // The calls are far from using the rate.
+		t.spacing = 0
+	case s.failed == 0:
+		t.spacing = t.spacing * 2 / 3
+	default:
+		t.spacing = t.spacing * 19 / 20
+	}
+}

@@ -1,0 +1,221 @@
+package acks
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/worker"
+)
+
+// A Step says how a step that is fused with a read may keep an element for a later
+// bundle. Package ackplan works it out. The zero value is the most careful guess.
+type Step struct {
+	// Traced says that each of its elements is made from the message that is being emitted, and no other.
+	Traced bool `json:",omitempty"`
+	// Apart says that no shuffle follows it, so the watermark need not wait. Sole says that
+	// every way to a shuffle leads through it, so a message that waits in it is in no window yet.
+	Apart bool `json:",omitempty"`
+	Sole  bool `json:",omitempty"`
+	// Retriable says that it is a user's, and keeps nothing for the bundle's end, so its error concerns one element.
+	Retriable bool `json:",omitempty"`
+}
+
+// Step returns what the plan says of the step with a transform ID.
+func (b *Bundle) Step(id string) Step {
+	if b.turn == nil {
+		return Step{}
+	}
+	return b.turn.Steps[id]
+}
+
+// InTurn reports whether the read's turn goes on. Only then may a held call be finished.
+func (b *Bundle) InTurn() bool { return b.turn != nil }
+
+// Order is what a process knows of a subscription, for steps that get its messages through a shuffle too.
+type Order struct{ Unordered atomic.Bool }
+
+// OrderOf returns the order of a subscription, given its full name.
+func OrderOf(b *worker.Bundle, subscription string) *Order {
+	return worker.Lasted[Order](b, subscription)
+}
+
+// Origin is a message that is being emitted.
+type Origin struct {
+	// Message is nil if there is none.
+	Message *connector.Message
+	// Data is that of the element, if the emitter's was a message.
+	Data []byte
+	// Nth counts, from 1, what its emitter has emitted in this bundle.
+	Nth int
+
+	span span
+	at   mtime.Time
+	// firstCall is for the first element that was made from it, and divided says that there are several.
+	firstCall *Hold
+	divided   bool
+}
+
+// call is what a Call hold keeps of its origin.
+type call struct {
+	message *connector.Message
+	// at is the time at which it holds the watermark, unless it is withdrawn from its windows.
+	at                       mtime.Time
+	blockingSince            time.Time
+	divided, sole, withdrawn bool
+}
+
+// HoldForCall holds the origin of the nth element that a step has got in this bundle, so that its call
+// may end in a later one. m is that element, if it is a message. End the hold with [Bundle.FinishCall].
+//
+// It returns nil if a step in between may have merged other messages into the element,
+// whose acks would not wait. Where the plan cannot tell, a message shows that none has if
+// its data is the very same, or if one element has come through for each that was emitted.
+func (b *Bundle) HoldForCall(step Step, m *connector.Message, nth int) *Hold {
+	o := &b.Emitting
+	if o.span.ticket == nil || o.Message == nil {
+		return nil
+	}
+	if !step.Traced && (m == nil || m.ID != o.Message.ID || !sameBytes(m.Data, o.Data) && nth != o.Nth) {
+		return nil
+	}
+	h, l := newHold(Call, o.span), o.span.ticket.ledger
+	h.call, l.calls = call{message: o.Message, at: o.at, divided: o.divided, sole: step.Sole}, append(l.calls, h)
+	switch {
+	case step.Apart:
+		h.at = mtime.MaxTimestamp
+	case o.firstCall == nil:
+		o.firstCall = h
+	default:
+		h.divided, o.firstCall.divided = true, true
+	}
+	return h
+}
+
+func sameBytes(a, b []byte) bool { return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0]) }
+
+// OpenCalls returns how many Call holds are open, and the earliest time at which
+// one holds the watermark. It is for the goroutine that reads.
+func (l *Ledger) OpenCalls() (n int, oldest mtime.Time) {
+	l.calls = slices.DeleteFunc(l.calls, func(h *Hold) bool { return h.ended.Load() })
+	oldest = mtime.MaxTimestamp
+	for _, h := range l.calls {
+		if !h.withdrawn {
+			oldest = min(oldest, h.at)
+		}
+	}
+	return len(l.calls), oldest
+}
+
+// SetAsideCalls takes out of flow control the calls whose messages were read before a time, as far as room
+// allows. While a message is in flow control, its subscription is not idle, and no window closes without traffic.
+func (l *Ledger) SetAsideCalls(readBefore time.Time, room Load) {
+	changed := false
+	for _, h := range l.calls {
+		if h.ended.Load() || !h.spans[0].ticket.issued.Before(readBefore) {
+			continue
+		}
+		if room.Add(Load{-1, -len(h.message.Data)}); room.Messages < 0 || room.Bytes < 0 {
+			break
+		}
+		if h.reason == Call {
+			h.spans[0].ticket.count(h.spans[0], SlowCall, +1)
+			h.count(-1)
+			h.reason, changed = SlowCall, true
+		}
+	}
+	if changed {
+		l.settle()
+	}
+}
+
+// Withdraw offers each message that has held the watermark behind closed for longer than patience, and of which
+// nothing has got past its one open call. One that is taken out of its windows no longer holds the watermark.
+func (l *Ledger) Withdraw(closed mtime.Time, patience time.Duration, takeOut func(*connector.Message) bool) {
+	for _, h := range l.calls {
+		switch {
+		case !h.sole || h.divided || h.withdrawn || h.at >= closed || h.ended.Load():
+		case h.blockingSince.IsZero():
+			h.blockingSince = time.Now()
+		case time.Since(h.blockingSince) >= patience:
+			h.withdrawn = takeOut(h.message)
+			h.sole = h.withdrawn // It is asked only once.
+		}
+	}
+}
+
+// A Readmission is the new place of a message that was withdrawn.
+type Readmission struct {
+	Pane       typex.PaneInfo
+	Until, Due mtime.Time
+	// Counted says that another copy has taken its place.
+	Counted bool
+}
+
+// EmitCall makes m the origin of what is emitted next, in a pane that it may change. h is
+// nil for a call within the bundle. It reports false if the result must not be emitted.
+func (b *Bundle) EmitCall(m *connector.Message, h *Hold, pane *typex.PaneInfo) (wanted bool) {
+	if b.Emitting = (Origin{Message: m}); h == nil {
+		return true
+	}
+	b.Emitting.span, b.Emitting.at, b.Emitting.divided = h.spans[0], h.at, h.divided
+	if !h.withdrawn {
+		return true
+	}
+	place := b.turn.Readmit(h.spans[0].ticket.ledger, h.message)
+	b.turn.dues = append(b.turn.dues, due{place.Due, h.spans[0]})
+	*pane, b.Emitting.at = place.Pane, place.Until
+	return !place.Counted
+}
+
+// FinishCall ends the hold of a call whose result has been emitted. Its message
+// is one of this bundle's from now on.
+func (b *Bundle) FinishCall(h *Hold) {
+	if s := h.spans[0]; !slices.Contains(b.tickets, s.ticket) {
+		b.commit.extend(s)
+	}
+	h.ended.Store(true)
+	h.count(-1) // The commit holds it, so there is nothing to settle.
+}
+
+// RefuseCall is FinishCall for a message that is to be handed back, and no other with it.
+// It must have no duplicates, and no ordering key that the subscription follows.
+func (b *Bundle) RefuseCall(h *Hold) {
+	s := h.spans[0]
+	b.FinishCall(h)
+	s.ticket.ledger.mu.Lock()
+	defer s.ticket.ledger.mu.Unlock()
+	s.ticket.messages[s.from].refused = true
+}
+
+// TurnEnd says how long a step should wait for its calls.
+type TurnEnd int
+
+// The ends of a turn.
+const (
+	MoreToRead TurnEnd = iota // Do not wait.
+	Starved                   // Nothing comes until some are acked: wait a little.
+	Stopping                  // Finish what has begun. The rest is handed back.
+)
+
+// OnTurnEnd is for the StartBundle of a step that makes calls. At the end of
+// each turn, emitFinished must emit the results that it has.
+func (b *Bundle) OnTurnEnd(emitFinished func(TurnEnd) error) {
+	b.callers = append(b.callers, emitFinished)
+}
+
+// EmitFinishedCalls is for the read, at the end of a turn.
+func (b *Bundle) EmitFinishedCalls(end TurnEnd) error {
+	b.Emitting = Origin{}
+	// Beam starts a bundle in the last step first.
+	for _, emitFinished := range slices.Backward(b.callers) {
+		if err := emitFinished(end); err != nil {
+			return err
+		}
+	}
+	return nil
+}
