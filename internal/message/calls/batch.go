@@ -1,7 +1,6 @@
 package calls
 
 import (
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -13,14 +12,17 @@ const (
 	linger = 50 * time.Millisecond
 	// After a probe that failed, the wait for the next doubles between these.
 	shortestProbeGap, longestProbeGap = time.Second, 8 * time.Second
+	// probeStride is a prime above any batch's size, so that probes go through all of a batch, and not along a run of bad elements.
+	probeStride = 100_003
 )
 
 // A batch is calls that are tried together. It has all the unfinished calls of its
 // ordering keys up to its last of each, so no two batches share a key.
 // Its slice is replaced and never changed, since a try that was written off may still read it.
 type batch[Tag any] struct {
-	calls  []*Call[Tag]
-	record outage.Record
+	calls    []*Call[Tag]
+	record   outage.Record
+	timedOut bool // At its last try.
 }
 
 // batchIsReady reports whether the fresh calls have filled a batch, or waited long enough.
@@ -77,7 +79,7 @@ func (p *Pool[Tag]) halve(b *batch[Tag], now time.Time) {
 	})
 	for _, half := range [...][]*Call[Tag]{first, second} {
 		if len(half) > 0 {
-			p.again = append(p.again, &batch[Tag]{half, b.record.Part(now)})
+			p.again = append(p.again, &batch[Tag]{calls: half, record: b.record.Part(now)})
 		}
 	}
 }
@@ -87,6 +89,7 @@ func (p *Pool[Tag]) halve(b *batch[Tag], now time.Time) {
 type probes struct {
 	notBefore time.Time
 	gap       time.Duration
+	count     int
 }
 
 // callsToRetry returns all the calls of b, or its probe.
@@ -96,7 +99,8 @@ func (p *Pool[Tag]) callsToRetry(b *batch[Tag], now time.Time) []*Call[Tag] {
 	}
 	p.probes.gap = min(max(2*p.probes.gap, shortestProbeGap), longestProbeGap)
 	p.probes.notBefore = now.Add(p.probes.gap)
-	i := rand.N(len(b.calls))
+	p.probes.count++
+	i := p.probes.count * probeStride % len(b.calls)
 	if key := b.calls[i].Key; key.Name != "" {
 		i = slices.IndexFunc(b.calls, func(c *Call[Tag]) bool { return c.Key == key })
 	}

@@ -47,7 +47,7 @@ func TestABatchIsHalvedUntilTheCulpritsStandAlone(t *testing.T) {
 					}, func(t *testing.T, r rig) {
 						r.add(n, keys)
 						r.wantFailed(t, n, bad)
-						if len(written) != n-n/oneIn || keys == 0 && lastWrite > 20*time.Second {
+						if len(written) != n-n/oneIn || keys == 0 && lastWrite > 30*time.Second {
 							t.Errorf("%d were written, the last after %v", len(written), lastWrite)
 						}
 						for key := range keys {

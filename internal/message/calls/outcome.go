@@ -14,9 +14,10 @@ const MostAbandoned = 10_000
 
 // conclude acts on the end of a try. The lock must be held.
 func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time) {
-	if delete(p.tries, t); t.retry {
-		p.retrying--
+	if delete(p.tries, t); t.batch.timedOut {
+		p.hanging--
 	}
+	t.batch.timedOut = now.Sub(t.began) >= p.config.Timeout
 	for _, c := range t.calls {
 		c.group.load.Running--
 		c.group.signal()
@@ -28,7 +29,7 @@ func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time
 	case err == nil:
 		p.guard.Succeeded(t.began, now)
 		p.throttle.observe(len(t.calls), t.began, now)
-		p.probes = probes{}
+		p.probes = probes{count: p.probes.count}
 		p.finish(t, values, nil)
 	case p.ctx.Err() != nil:
 		// Whatever it says, a call that was cancelled proves nothing about its elements.

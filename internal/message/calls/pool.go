@@ -65,7 +65,6 @@ type try[Tag any] struct {
 	batch *batch[Tag]
 	calls []*Call[Tag]
 	began time.Time
-	retry bool
 }
 
 // Pool runs calls. It has a goroutine only for each call that is running, so an
@@ -89,7 +88,7 @@ type Pool[Tag any] struct {
 	// tries share the concurrency. abandoned counts those that were written off, and have not returned.
 	tries      map[*try[Tag]]struct{}
 	abandoned  int
-	retrying   int // Among the tries.
+	hanging    int // The tries whose batches timed out before.
 	unfinished int
 	lastStart  time.Time
 	// pacer starts the next call, at pacerDue, when it is too soon now.

@@ -16,15 +16,17 @@ func (p *Pool[Tag]) nextTry(now time.Time) *try[Tag] {
 	p.dropHalted()
 	// New calls and retries take turns, so that neither starves. In an outage the guard wants the new ones first.
 	hasNew := p.batchIsReady(now)
-	// Retries that hang leave half of the concurrency to the others.
-	retry := len(p.again) > 0 && 2*p.retrying < p.config.Concurrency && (!hasNew || p.retryNext && !p.guard.Down())
+	retry := len(p.again) > 0 && (!hasNew || p.retryNext && !p.guard.Down())
+	// Calls that timed out before leave half of the concurrency to the others.
+	retry = retry && (!p.again[0].timedOut || 2*p.hanging < p.config.Concurrency)
 	if !retry && !hasNew || !p.pace(retry, now) {
 		return nil
 	}
-	t := &try[Tag]{began: now, retry: retry}
+	t := &try[Tag]{began: now}
 	if p.retryNext = !retry; retry {
-		p.retrying++
-		t.batch = p.again.pop()
+		if t.batch = p.again.pop(); t.batch.timedOut {
+			p.hanging++
+		}
 		t.calls = p.callsToRetry(t.batch, now)
 	} else {
 		t.batch = p.newBatch()

@@ -5,15 +5,15 @@ import "time"
 const (
 	// A sample has at least so many calls, and lasts so long or as long as sampleCalls calls in a row take.
 	leastCalls, shortestSample, sampleCalls = 20, 500 * time.Millisecond, 4
-	// Calls are slowed once over a quarter fail, to headroom times the rate at which they succeed.
-	mostFailing, headroom = 0.25, 1.15
+	// Calls are slowed once more than one fails for three that succeed, to headroom times the rate of those.
+	worstOdds, headroom = 1.0 / 3, 1.15
 	// After a slowing that did not help, a sample passes before the next, and after further ones up to so many.
 	longestRest = 20
 )
 
 // A throttle slows calls down when they are refused. An error does not say that it is a
-// refusal, so the throttle tries: it keeps a lower rate only if fewer calls then fail, and
-// no fewer elements succeed. Bad messages and random faults so cost the others little.
+// refusal, so the throttle tries: it keeps a lower rate only if fewer of the calls then fail, and
+// the successes do not collapse. Bad messages and random faults so cost the others little.
 type throttle struct {
 	// spacing is the least time between starts, or zero.
 	spacing time.Duration
@@ -30,7 +30,7 @@ type sample struct {
 	took                    time.Duration
 }
 
-func (s *sample) failing() float64        { return float64(s.failed) / float64(s.calls) }
+func (s *sample) odds() float64           { return float64(s.failed) / float64(s.calls-s.failed) }
 func (s *sample) perSecond(n int) float64 { return float64(n) / s.ended.Sub(s.began).Seconds() }
 
 // observe records a call in which so many elements succeeded, which is none if it failed.
@@ -59,10 +59,10 @@ func (t *throttle) adjust(s sample) {
 	before := t.before
 	t.before, t.rest = nil, t.rest-1
 	switch {
-	case before != nil && (s.failing() > before.failing()*2/3 || s.perSecond(s.elements) < before.perSecond(before.elements)*2/3):
+	case before != nil && (s.odds() > before.odds()*2/3 || s.perSecond(s.elements) < before.perSecond(before.elements)/2):
 		t.lastRest = min(2*t.lastRest+1, longestRest)
 		t.spacing, t.rest = 0, t.lastRest
-	case s.failing() > mostFailing && t.rest <= 0 && s.elements > 0:
+	case s.odds() > worstOdds && t.rest <= 0 && s.elements > 0:
 		// No slower than fills a sample in a few seconds.
 		t.before, t.spacing = &s, min(time.Duration(float64(time.Second)/headroom/s.perSecond(s.calls-s.failed)), 5*time.Second/leastCalls)
 	case before != nil:
