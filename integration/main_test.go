@@ -4,6 +4,7 @@ import (
 	"flag"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -25,6 +26,9 @@ func TestMain(m *testing.M) {
 	}
 	if emulator := os.Getenv(sumsVariable); emulator != "" {
 		os.Exit(sumsMain(emulator))
+	}
+	if address, step, isChild := strings.Cut(os.Getenv(killerVariable), " "); isChild {
+		os.Exit(killedRelay(address, step))
 	}
 	// The parallel tests mostly wait, so there may be more of them than cores.
 	_ = flag.Set("test.parallel", "6")

@@ -64,6 +64,9 @@ func serveReadiness(w http.ResponseWriter, r *http.Request) {
 	for _, outage := range health.Outages() {
 		lines = append(lines, fmt.Sprintf("cannot reach %s %q: %q", outage.Kind, outage.Resource, outage.Err))
 	}
+	if failure := health.Stuck(); failure != nil {
+		lines = append(lines, fmt.Sprintf("the job keeps failing: %q", failure))
+	}
 	if len(lines) > 0 {
 		http.Error(w, strings.Join(lines, "\n"), http.StatusServiceUnavailable)
 		return

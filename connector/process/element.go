@@ -17,6 +17,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/calls"
 	"github.com/beampubsub/beampubsub/internal/message/recovered"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
+	"github.com/beampubsub/beampubsub/internal/read/inhand"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 )
 
@@ -28,6 +29,8 @@ type element struct {
 	origin *connector.Message
 	// hold is on that message, or nil if the call must finish within its bundle.
 	hold *acks.Hold
+	// note has that message while it is in a call. It may be nil.
+	note *inhand.Note
 	turn int
 }
 
@@ -78,7 +81,16 @@ func (e *element) asFailed() connector.Message {
 func callWith(fn function, tracer *tracing.Tracer) calls.Func[element] {
 	return func(ctx context.Context, batch []*calls.Call[element]) (results []any, err error) {
 		elements, spanless := make([]any, len(batch)), ctx
+		var grips []inhand.Grip
+		defer func() {
+			for _, grip := range grips {
+				grip.Release()
+			}
+		}()
 		for i := len(batch) - 1; i >= 0; i-- {
+			if e := &batch[i].Tag; e.note.Active() {
+				grips = append(grips, e.note.Hold(e.origin, inhand.Call))
+			}
 			if elements[i] = batch[i].Tag.copyForCall(); tracer != nil {
 				inSpan, span := tracer.Process(spanless, new(batch[i].Tag.message()))
 				ctx = inSpan

@@ -83,7 +83,7 @@ func TestAPoisonMessageGoesToTheReadsDeadLetterTopic(t *testing.T) {
 				read, _ = process.Map(j.scope, same, read)
 			}
 			j.record(read)
-			j.start(pipelines.Restarts(1))
+			j.start(pipelines.Restarts(when(name == "ordered", 1, 0))) // Only an ordered key needs restarts.
 			j.AwaitAcked(j.sub)
 			var dead []string
 			for _, m := range j.Drain("dead-sub") {
@@ -133,7 +133,7 @@ func TestOnlyPoisonUsesUpADeadLetterPolicy(t *testing.T) {
 			if name == "window" {
 				j.countInto(seconds, passed)
 			}
-			stop := j.start()
+			stop := j.start(pipelines.Restarts(0))
 			dead := pubsubtest.Payloads(j.Await("dead-sub", 20))
 			j.Eventually("the healthy are acked", func() bool { return j.Stats(j.sub).Acked >= 501 })
 			stop()
@@ -146,20 +146,19 @@ func TestOnlyPoisonUsesUpADeadLetterPolicy(t *testing.T) {
 }
 
 func TestAnOutageOfAStepDeadLettersNothing(t *testing.T) {
-	// Of a backlog, each restart fails on another message. A few fail again and again.
 	for name, n := range map[string]int{"backlog": 200, "few": 10} {
 		t.Run(name, func(t *testing.T) {
 			j := newJob(t, pubsubtest.DeadLetterPolicy("policy", 5))
 			j.Publish("orders", numbered(n)...)
 			var failures atomic.Int32
 			j.hook = func(context.Context, string) error {
-				if failures.Add(1) <= 36 { // Far more than the restarts or the attempts that are allowed.
+				if int(failures.Add(1)) <= max(n+10, 55) { // Far more than the retries or the attempts that are allowed.
 					return errors.New("down")
 				}
 				return nil
 			}
 			j.record(j.read(j.deadLetterTopic()))
-			j.start()
+			j.start(pipelines.Restarts(0))
 			j.AwaitAcked(j.sub)
 			if stats := j.Stats(j.sub); len(j.distinctTexts()) != n {
 				t.Errorf("%d of %d passed: %+v", len(j.distinctTexts()), n, stats)

@@ -11,6 +11,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
+	"github.com/beampubsub/beampubsub/internal/client/health"
 	"github.com/beampubsub/beampubsub/internal/lifecycle"
 	"github.com/beampubsub/beampubsub/internal/read/progress"
 	"github.com/beampubsub/beampubsub/internal/statedir"
@@ -41,9 +42,12 @@ func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, state *st
 		table.Record.Open(state.Path)
 	}
 	var job *worker.Job
+	// stuck is the last failure, if the job has few delivery attempts left to get past it.
+	var stuck error
 	err = lifecycle.Loop(ctx, cfg.restarts, func() lifecycle.Outcome {
 		job = worker.NewJob(cfg.shutdownTimeout)
 		job.Inherit(lasting)
+		health.NoteStuck(stuck, job.Progressed)
 		table.Record.BeginRun()
 		running, err := server.Submit(table.Attach(job.Attach(context.WithoutCancel(ctx))), plan.Pipeline, jobservice.Options{})
 		if err == nil {
@@ -58,7 +62,12 @@ func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, state *st
 		if failed && plan.AssertsAtEnd && job.Progressed() && !errs.IsPermanent(err) {
 			err = errs.Permanent(fmt.Errorf("%w; it is not restarted, since its assertions would miss the messages that were acked: to test restarts, publish the results and check the topic", err))
 		}
-		return lifecycle.Outcome{Err: err, Failed: failed, Progressed: job.Progressed()}
+		if stays := job.HoldsLastAttempts() || stuck != nil; stays && !job.Progressed() {
+			stuck = err
+		} else {
+			stuck = nil
+		}
+		return lifecycle.Outcome{Err: err, Failed: failed, Progressed: job.Progressed(), Stays: stuck != nil}
 	})
 	abandoned := lasting.Close(cfg.shutdownTimeout)
 	if state.Path != "" && job != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/limits"
+	"github.com/beampubsub/beampubsub/internal/statedir"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/monitoring"
 )
@@ -50,7 +51,7 @@ func (s settings) prepareProcess(ctx context.Context) (context.Context, error) {
 			return nil, fmt.Errorf("%s: %w", metricsAddr.origin(s.MetricsAddr), err)
 		}
 	}
-	return tracing.With(ctx, s.Tracer), nil
+	return statedir.WithRoot(tracing.With(ctx, s.Tracer), s.StateDir), nil
 }
 
 // A setting is one that code can give by an option, and an operator by a variable.

@@ -21,6 +21,9 @@ type Outcome struct {
 	Failed bool
 	// Progressed resets the count of restarts and the backoff.
 	Progressed bool
+	// Stays says that to give up would send healthy messages to a dead-letter policy's topic,
+	// since a supervisor would start the process again and again.
+	Stays bool
 }
 
 // Loop makes attempts until one does not fail, fails for good, or uses up limit
@@ -36,10 +39,13 @@ func Loop(ctx context.Context, limit int, attempt func() Outcome) error {
 		switch {
 		case !o.Failed, errs.IsPermanent(o.Err), ctx.Err() != nil:
 			return o.Err
-		case restarts == limit:
+		case limit >= 0 && restarts >= limit && (!o.Stays || limit == 0):
 			return GaveUp(restarts, o.Err)
 		}
 		wait := backoff.Pause()
+		if restarts == limit {
+			logs.Error("the job has used up its restarts, but goes on with them and keeps its messages leased: each new process would use up one more of their attempts under the dead-letter policy")
+		}
 		logs.Warn("the job failed, and will be restarted", "in", wait.Round(time.Millisecond), "error", o.Err.Error())
 		if gax.Sleep(ctx, wait) != nil {
 			return o.Err // Stopped while it was down, which is no clean stop.

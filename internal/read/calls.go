@@ -38,11 +38,13 @@ func (t *turn) emitFinishedCalls() (end acks.TurnEnd, err error) {
 		end = acks.Starved
 	}
 	if err = t.tickets.EmitFinishedCalls(end); err != nil {
-		// Marked a second time, it would no longer say whether a restart can help.
-		err = cmp.Or(worker.FailureIn(err.Error()), err)
+		err = stepsOwn(err)
 	}
 	return end, err
 }
+
+// stepsOwn takes the mark off a later step's error. Marked a second time, it would no longer say whether a restart can help.
+func stepsOwn(err error) error { return cmp.Or(worker.FailureIn(err.Error()), err) }
 
 // passSlowCalls lets other messages and windows go on without those whose calls take long.
 func (t *turn) passSlowCalls() {

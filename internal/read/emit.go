@@ -111,6 +111,7 @@ func (t *turn) behind() bool {
 
 // take emits f's next batch, or as much of it as the turn has time for.
 func (t *turn) take(f *feed) error {
+	f.Limit(f.ledger.Note.FlowLimit(t.MaxMessages))
 	suspects := t.quarantine.Waiting()
 	batch, err := t.quarantine.Take(t.ctx, f.ledger, t.taken.Messages)
 	if t.quarantine.Waiting() > suspects {
@@ -124,6 +125,7 @@ func (t *turn) take(f *feed) error {
 	case len(batch.Messages) == 0:
 		return nil
 	}
+	f.spareAttempts(t.bundle.Job(), batch.Messages[0].DeliveryAttempt)
 	switch t.batches++; {
 	case !t.clock.Waiting():
 	case t.clock.Full() || t.metStopAfter(): // It may take no more, but must still find the messages that it waits for.
@@ -188,7 +190,7 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		}
 		emitted++
 		t.tickets.Announce(m, place.Until)
-		t.Emit(place.At, place.Pane, *m)
+		t.quarantine.Emit(m, f.ledger.Note, func() { t.Emit(place.At, place.Pane, *m) })
 		t.tickets.Emitting.Message, t.passed = nil, t.passed+1
 	}
 	return nil

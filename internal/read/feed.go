@@ -6,15 +6,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/internal/message/dedupe"
 	"github.com/beampubsub/beampubsub/internal/message/eventtime"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 	"github.com/beampubsub/beampubsub/internal/read/clock"
-	"github.com/beampubsub/beampubsub/internal/read/quarantine"
+	"github.com/beampubsub/beampubsub/internal/read/inhand"
+	"github.com/beampubsub/beampubsub/internal/statedir"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
 )
@@ -26,6 +29,8 @@ type feed struct {
 	clock   *clock.Feed
 	metrics *metrics.Source
 	stamper eventtime.Stamper
+	// hasPolicy says that this attempt or an earlier one has seen a dead-letter policy.
+	hasPolicy *atomic.Bool
 	// putOffUntil is by when the messages that a start put off can come again. It is not idle before.
 	putOffUntil time.Time
 	// confirm tells the record which of its acks have been answered.
@@ -38,7 +43,8 @@ type feed struct {
 
 var errKept = errors.New("the job has failed, and its subscriber is kept for the restart")
 
-func (r *Reader) openFeed(b *worker.Bundle, tracer *tracing.Tracer, in Input) (f *feed, err error) {
+func (r *Reader) openFeed(ctx context.Context, in Input) (f *feed, err error) {
+	b := worker.BundleOf(ctx)
 	var longestExtension time.Duration
 	if !in.Temporary || r.Plan.Recorded() || r.Plan.Exact { // Otherwise no later run reads it.
 		longestExtension = r.clock.LongestExtension(r.removesRedeliveries())
@@ -48,7 +54,7 @@ func (r *Reader) openFeed(b *worker.Bundle, tracer *tracing.Tracer, in Input) (f
 	if kept {
 		sub.Rewind()
 	} else if sub, err = subscriber.Open(subscriber.Config{
-		Tracer:       tracer,
+		Tracer: tracing.From(ctx), RetainsFrom: retainsFrom(job),
 		Subscription: in.Subscription, Connection: r.Connection, Create: in.Create, Wake: r.wake,
 		Streams: r.Streams, MaxMessages: r.MaxMessages, MaxBytes: r.MaxBytes,
 		MaxLease: r.MaxLease, LongestExtension: longestExtension, ParkAfter: r.ParkAfter, ParkBudget: job.Budget(),
@@ -57,21 +63,22 @@ func (r *Reader) openFeed(b *worker.Bundle, tracer *tracing.Tracer, in Input) (f
 	}
 	f = &feed{
 		Subscriber: sub, clock: r.clock.NewFeed(sub, longestExtension > 0), metrics: metrics.ForSource(in.Subscription),
-		ledger: &acks.Ledger{From: sub, Rewinds: job.RestartsHere() && quarantine.PolicyMet(b), OnProgress: job.Progress, OnFail: r.wakeUp},
+		ledger: &acks.Ledger{From: sub, OnProgress: job.Progress, OnFail: r.wakeUp},
 		stamper: eventtime.Stamper{
 			Subscription: in.Subscription, Attribute: r.TimestampAttribute, Func: r.TimestampFunc,
 			Strict: r.StrictTimestamps, Grouped: r.Plan.Timing.Has(ackplan.GroupHop), SetsAside: r.DeadLetterTopic != "",
 		},
 	}
 	f.confirm = func() { r.clock.Confirm(f.clock) }
-	if f.ledger.Rewinds {
-		sub.Retain()
+	f.ledger.Note, f.hasPolicy = openNote(ctx, r.Connection, in.Subscription), worker.Lasted[atomic.Bool](b, name)
+	if job.RestartsHere() && f.hasPolicy.Load() {
+		sub.Retain() // An earlier attempt has failed, and more may.
 	}
 	if r.IDAttribute != "" {
 		f.ledger.Duplicates = dedupe.New(r.IDAttribute, r.DuplicateHorizon)
 	}
 	f.keep = func() bool {
-		if !f.ledger.Rewinds || !b.Doomed() || job.Stopping() || !sub.Usable() {
+		if !sub.Retains() || !b.Doomed() || job.Stopping() || !sub.Usable() {
 			return false
 		}
 		f.kept.Store(true)
@@ -79,6 +86,33 @@ func (r *Reader) openFeed(b *worker.Bundle, tracer *tracing.Tracer, in Input) (f
 		return true
 	}
 	return f, nil
+}
+
+// oftenDelivered is the delivery attempt from which a policy's least maximum leaves two more.
+const oftenDelivered = 3
+
+func retainsFrom(job *worker.Job) (attempt int) {
+	if job.RestartsHere() {
+		return oftenDelivered
+	}
+	return 0
+}
+
+// spareAttempts keeps a job that fails from using up a policy's attempts, given those of a message that it has taken.
+func (f *feed) spareAttempts(job *worker.Job, attempt int) {
+	f.hasPolicy.Store(attempt > 0)
+	if attempt >= oftenDelivered && attempt >= f.Policy().Attempts-2 {
+		job.NoteLastAttempts()
+	}
+}
+
+// openNote gives no file to a worker that Dataflow started.
+func openNote(ctx context.Context, to connector.Connection, subscription string) *inhand.Note {
+	path := ""
+	if worker.BundleOf(ctx).Runner.NeedsPlan {
+		path = statedir.HandPath(ctx, statedir.Subscription{Endpoint: errs.Address(to), Name: subscription})
+	}
+	return inhand.Open(path, subscription)
 }
 
 // Release implements [worker.Client].
@@ -91,6 +125,7 @@ func (f *feed) Release() {
 // Close implements [worker.Client].
 func (f *feed) Close(ctx context.Context) error {
 	defer f.clock.Close() // Last, since a log can block.
+	defer f.ledger.Note.Close()
 	defer f.ledger.Close()
 	defer f.confirm()
 	if f.keep() {

@@ -22,7 +22,6 @@ import (
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 	"github.com/beampubsub/beampubsub/internal/read/clock"
 	"github.com/beampubsub/beampubsub/internal/read/quarantine"
-	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
 )
 
@@ -119,7 +118,7 @@ func Open(ctx context.Context, config Config, element string) (*Reader, error) {
 	var feeds []*feed
 	for _, in := range config.Inputs {
 		f, err := worker.Open(ctx, r.feedName(in.Subscription), residue.Subscriber, in.Subscription, func() (*feed, error) {
-			return r.openFeed(b, tracing.From(ctx), in)
+			return r.openFeed(ctx, in)
 		})
 		if err != nil {
 			return nil, err
@@ -129,6 +128,9 @@ func Open(ctx context.Context, config Config, element string) (*Reader, error) {
 	r.turns.Lock()
 	defer r.turns.Unlock()
 	r.feeds = feeds
+	for _, f := range feeds {
+		r.quarantine.Watch(f.Name(), f.ledger.Note)
+	}
 	return r, nil
 }
 
@@ -145,6 +147,7 @@ func newReader(b *worker.Bundle, c Config, name string, table *rows.Table) *Read
 		Config: c, name: name, wake: make(chan struct{}, 1), clock: clock.New(b, settings),
 		quarantine: quarantine.New(b, c.Key, c.deadLetters()),
 	}
+	r.quarantine.RemovesDuplicates = c.IDAttribute != ""
 	r.quarantine.OnRid = func(m *connector.Message) {
 		for _, f := range r.feeds {
 			if f.Name() == m.Subscription {

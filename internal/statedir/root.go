@@ -5,6 +5,9 @@
 //	  lock             held while the job runs
 //	  subscriptions    that set, by which a seek finds the folder
 //	  progress*        the progress record, which this package only ever deletes
+//	hand-NAME-HASH/    for a subscription whose bad messages have a place to go
+//	  lock             held while the process runs
+//	  in-hand          the note of package inhand
 //	topic-NAME-HASH/   for one program's read of a topic
 //	  lock             held while the job runs
 //	  subscription     the one through which the topic is read

@@ -101,7 +101,15 @@ func (c *cutBack) Pass(e *passage.Element) error {
 	if c.Frame.Accumulates && len(c.Reads) > 0 && rows.TableOf(e.Context).Record.Incomplete(c.Join) {
 		return e.Drop()
 	}
-	return c.gate.Pass(e)
+	key, own, passed := e.Elm, e.Windows[0], false
+	defer func() { // Later steps fail by a panic too, where one of them has an emitter.
+		if !passed {
+			worker.NoteFailedRow(e.Context, key, own)
+		}
+	}()
+	err := c.gate.Pass(e)
+	passed = err == nil
+	return err
 }
 
 // A gate drops what an earlier run has written. Some messages of those rows are

@@ -33,6 +33,8 @@ type Bundle struct {
 	afterDrain bool
 	// keepsState says that it is not committed without a checkpoint.
 	keepsState bool
+	// failedRow describes the row on which a step has failed, if one has.
+	failedRow string
 }
 
 // Current is [BundleOf], with an error in place of nil.

@@ -83,6 +83,7 @@ func onResponse(ctx context.Context, req *fnpb.InstructionRequest, resp *fnpb.In
 		resp.Error = "the worker ended during the bundle" // The harness reports success.
 	}
 	if done == nil || resp.GetError() != "" {
+		resp.Error = b.explain(resp.GetError())
 		if b.Runner.CommitsToMemory {
 			b.worker.job.Halt()
 		}

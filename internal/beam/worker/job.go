@@ -30,6 +30,7 @@ type Job struct {
 	// cancelledCalls is set when a stop has failed a bundle by cancelling its calls.
 	cancelledCalls atomic.Bool
 	halted         atomic.Bool
+	lastAttempts   atomic.Bool
 	// handingBack is closed by handBack.
 	handingBack chan struct{}
 	handBack    func()
@@ -74,6 +75,12 @@ func (j *Job) Progress() { j.progressed.Store(true) }
 
 // Progressed reports whether Progress was called.
 func (j *Job) Progressed() bool { return j.progressed.Load() }
+
+// NoteLastAttempts says that the job holds messages that have few attempts left under a dead-letter policy.
+func (j *Job) NoteLastAttempts() { j.lastAttempts.Store(true) }
+
+// HoldsLastAttempts reports whether NoteLastAttempts was called.
+func (j *Job) HoldsLastAttempts() bool { return j.lastAttempts.Load() }
 
 // StartBudget starts the stop's budget, unless it has begun. It returns the time
 // at which to give up waiting for the job and call Close, and the time at which

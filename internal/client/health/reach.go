@@ -69,6 +69,9 @@ type linkSet struct {
 	routes   map[routeKey]*route
 	answered map[connector.Connection]bool
 	runs     int
+	// stuck is the failure of a job that restarts past its limit, until it has recovered.
+	stuck     error
+	recovered func() bool
 }
 
 var links = linkSet{routes: map[routeKey]*route{}, answered: map[connector.Connection]bool{}}
@@ -97,8 +100,26 @@ func BeginRun() (end func()) {
 		for _, r := range links.routes {
 			r.left = nil
 		}
+		links.stuck, links.recovered = nil, nil
 		links.prune()
 	})
+}
+
+// NoteStuck makes the process unready until a job that keeps failing has recovered, which must not block. failure may be nil.
+func NoteStuck(failure error, recovered func() bool) {
+	links.mu.Lock()
+	defer links.mu.Unlock()
+	links.stuck, links.recovered = failure, recovered
+}
+
+// Stuck returns the failure of [NoteStuck], or nil.
+func Stuck() error {
+	links.mu.Lock()
+	defer links.mu.Unlock()
+	if links.stuck == nil || links.recovered() {
+		return nil
+	}
+	return links.stuck
 }
 
 // An Outage is a resource that cannot be reached.

@@ -125,6 +125,18 @@ func (p *pull) mostStreams() int {
 	return min(MaxStreams, c.MaxMessages/leastStreamMessages, c.MaxBytes/max(leastStreamBytes, 4*p.traffic.largest))
 }
 
+// Limit changes MaxMessages. It does nothing while the streams are not steady, so call it again.
+func (s *Subscriber) Limit(messages int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if messages == s.config.MaxMessages || s.pull != nil && !s.pull.steady(time.Now()) {
+		return
+	}
+	if s.config.MaxMessages = messages; s.pull != nil {
+		s.pull.resize(min(max(s.config.Streams, 1), messages))
+	}
+}
+
 // resize replaces the slots. The new ones open as the old give back their room.
 func (p *pull) resize(streams int) {
 	old := p.slots

@@ -55,9 +55,20 @@ func (r *retained) drop(l *Lease) {
 func (s *Subscriber) Retain() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.retained.byAckID == nil {
-		s.retained.byAckID = map[string]retainedMessage{}
+	s.retained.begin()
+}
+
+func (r *retained) begin() {
+	if r.byAckID == nil {
+		r.byAckID = map[string]retainedMessage{}
 	}
+}
+
+// Retains reports whether the subscriber keeps copies.
+func (s *Subscriber) Retains() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.retained.byAckID != nil
 }
 
 // Usable reports whether the subscriber has neither failed nor stopped.

@@ -50,6 +50,9 @@ type Config struct {
 	// below the shortest that the subscription allows. See LongestHidden.
 	LongestExtension time.Duration
 
+	// RetainsFrom, if set, is the delivery attempt whose first message has the effect of [Subscriber.Retain].
+	RetainsFrom int
+
 	ParkAfter time.Duration
 	// ParkBudget bounds the close that parking is.
 	ParkBudget time.Duration
@@ -193,6 +196,9 @@ func (s *Subscriber) Take() (Batch, error) {
 			s.caughtUp = nil
 		}
 		if _, leased := s.leases[batch.Lease]; leased {
+			if from := s.config.RetainsFrom; from > 0 && batch.Messages[0].DeliveryAttempt >= from {
+				s.retained.begin()
+			}
 			s.retained.add(batch)
 			return batch, nil
 		}

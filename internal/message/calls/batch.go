@@ -94,7 +94,7 @@ type probes struct {
 
 // callsToRetry returns all the calls of b, or its probe.
 func (p *Pool[Tag]) callsToRetry(b *batch[Tag], now time.Time) []*Call[Tag] {
-	if len(b.calls) == 1 || now.Before(p.probes.notBefore) || !p.guard.NeedsProbe(&b.record, now) {
+	if len(b.calls) == 1 || now.Before(p.probes.notBefore) || p.guard.Unreachable() || !p.guard.Unexplained(&b.record, now) {
 		return b.calls
 	}
 	p.probes.gap = min(max(2*p.probes.gap, shortestProbeGap), longestProbeGap)

@@ -93,7 +93,6 @@ type Guard struct {
 	// Unlike inARow they outlast the success of a slow try that began before the outage.
 	unexplained []firstTry
 	downSince   time.Time // Zero outside an outage.
-	// unreachable says that an error since the last success has named the dependency.
 	unreachable bool
 	// guessed says that a message was blamed with no success since, and guessedWrong that new ones failed afterwards.
 	guessed, guessedWrong bool
@@ -164,10 +163,13 @@ func (g *Guard) quietToGuess(p Patience) time.Duration {
 	return max(p.For, ShortestWait)
 }
 
-// NeedsProbe reports whether r has failed for a while, with nothing to show whether that is its own fault.
-func (g *Guard) NeedsProbe(r *Record, now time.Time) bool {
-	return r.tries > 0 && now.Sub(r.firstFailed) >= ShortestWait && !g.unreachable && (!g.isUp(now) || g.succeededFrom.Before(r.comparedFrom))
+// Unexplained reports whether r has failed for a while, with no success to show that the fault is its own.
+func (g *Guard) Unexplained(r *Record, now time.Time) bool {
+	return r.tries > 0 && now.Sub(r.firstFailed) >= ShortestWait && (!g.isUp(now) || g.succeededFrom.Before(r.comparedFrom))
 }
+
+// Unreachable reports whether an error since the last success has named the dependency.
+func (g *Guard) Unreachable() bool { return g.unreachable }
 
 // isUp reports whether the latest news of the dependency is good.
 func (g *Guard) isUp(now time.Time) bool {

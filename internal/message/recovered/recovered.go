@@ -22,7 +22,12 @@ func Into(err *error, messageID string) {
 		return
 	}
 	*err = fmt.Errorf("panic: %v", p)
+	Log(*err, messageID)
+}
+
+// Log is for a deferred function that has recovered a panic by itself.
+func Log(panicked error, messageID string) {
 	logStack.Do(func() {
-		logs.Error("a function panicked", "message_id", messageID, "panic", fmt.Sprintf("%.1000v", fmt.Sprint(p)), "stack", string(debug.Stack()))
+		logs.Error("a function panicked", "message_id", messageID, "panic", fmt.Sprintf("%.1000v", panicked), "stack", string(debug.Stack()))
 	})
 }

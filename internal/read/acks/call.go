@@ -10,6 +10,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/read/inhand"
 )
 
 // A Step says how a step that is fused with a read may keep an element for a later
@@ -58,6 +59,14 @@ type Origin struct {
 	// firstCall is for the first element that was made from it, and divided says that there are several.
 	firstCall *Hold
 	divided   bool
+}
+
+// Note returns the note of the message's subscription, or nil.
+func (o *Origin) Note() *inhand.Note {
+	if o.Message == nil || o.span.ticket == nil {
+		return nil
+	}
+	return o.span.ticket.ledger.Note
 }
 
 // call is what a Call hold keeps of its origin.

@@ -9,6 +9,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/internal/message/dedupe"
+	"github.com/beampubsub/beampubsub/internal/read/inhand"
 )
 
 // A Ledger has the tickets of one subscriber. Set its exported fields before it
@@ -17,8 +18,8 @@ type Ledger struct {
 	From *subscriber.Subscriber
 	// Duplicates, if set, remembers IDs so that duplicates can be left out.
 	Duplicates *dedupe.Memory
-	// Rewinds says that a failure hands nothing back, since the subscriber will be read again from memory.
-	Rewinds bool
+	// Note, if set, is where steps say which messages they are working on.
+	Note *inhand.Note
 	// OnProgress and OnFail, if set, are called at each ack and failure, and must not block.
 	// An ack is no progress while an earlier publish is unanswered, which may fail for ever.
 	OnProgress, OnFail func()
@@ -80,7 +81,7 @@ func (l *Ledger) enter(t *Ticket, batch subscriber.Batch) Load {
 	defer l.mu.Unlock()
 	l.read, l.ordered = l.read+int64(size.Messages), l.ordered || ordered
 	if t.add(batch, size, ordered); t.handedBack {
-		l.handBack([]*Ticket{t}, !l.Rewinds)
+		l.handBack([]*Ticket{t}, !l.From.Retains())
 	}
 	return size
 }
@@ -175,6 +176,7 @@ func (l *Ledger) dropEnded() {
 }
 
 // failFrom hands back t and every later ticket, also those still to come before [Ledger.StartOver].
+// A subscriber that retains its messages keeps their leases, since it will be read again from memory.
 func (l *Ledger) failFrom(t *Ticket) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -183,7 +185,7 @@ func (l *Ledger) failFrom(t *Ticket) {
 		return
 	}
 	l.failed = true
-	l.handBack(l.tickets[i:], !l.Rewinds)
+	l.handBack(l.tickets[i:], !l.From.Retains())
 	if l.OnFail != nil {
 		l.OnFail()
 	}

@@ -1,16 +1,15 @@
-// Package quarantine finds the one message on which a step fails.
+// Package quarantine finds the one message on which a step fails, or that kills the process.
 //
-// Such a step fails its bundle, and with it the job: it may have lost other
-// messages' data too. The quarantine makes the restart useful. It keeps that
-// suspect back when it comes again, tries it in a turn of its own, and if it fails
-// there too, puts it where failures go.
+// Where it can, it retries the step while the job runs on: see retries.go. Otherwise
+// the job fails, and the quarantine makes the restart useful. It keeps that suspect
+// back when it comes again, tries it in a turn of its own, and if it fails there too,
+// puts it where failures go.
 package quarantine
 
 import (
 	"context"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/beampubsub/beampubsub/connector"
@@ -22,12 +21,15 @@ import (
 	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
+	"github.com/beampubsub/beampubsub/internal/read/inhand"
 )
 
 // A Quarantine belongs to one reader, and is for the goroutine that runs its turns.
 type Quarantine struct {
 	// OnRid is called for each message that goes where failures go. Set it before the first turn.
 	OnRid func(*connector.Message)
+	// RemovesDuplicates says that the read has an IDAttribute.
+	RemovesDuplicates bool
 
 	// key and deadLetters say where dead letters go. Their topic may be empty.
 	key         string
@@ -40,9 +42,13 @@ type Quarantine struct {
 	trialBegan time.Time
 	// hasPolicy says which subscriptions have a dead-letter policy.
 	hasPolicy map[string]bool
+	// notes are by subscription, and retries by transform ID.
+	notes   map[string]*inhand.Note
+	retries map[string]*retries
 
 	// Of the current turn.
 	caution
+	catcher
 	began time.Time
 }
 
@@ -58,19 +64,32 @@ func (s *suspectInHand) id() messageID { return messageID{s.from.From.Name(), s.
 
 // New returns the quarantine of a reader of a read, which knows the suspects of earlier attempts.
 func New(b *worker.Bundle, readKey string, deadLetters publisher.Config) *Quarantine {
-	return &Quarantine{key: readKey, deadLetters: deadLetters, suspects: readersSuspects(b, readKey), hasPolicy: map[string]bool{}}
+	return &Quarantine{
+		key: readKey, deadLetters: deadLetters, suspects: readersSuspects(b, readKey),
+		hasPolicy: map[string]bool{}, notes: map[string]*inhand.Note{}, retries: map[string]*retries{},
+	}
+}
+
+// Watch must be called for each subscription before a turn takes from it.
+func (q *Quarantine) Watch(subscription string, note *inhand.Note) {
+	if q.notes[subscription] = note; q.deadLetters.Topic != "" {
+		note.Begin()
+	}
+}
+
+// Emit calls emit, which gives m to the steps.
+func (q *Quarantine) Emit(m *connector.Message, note *inhand.Note, emit func()) {
+	if q.current = m; len(q.steps) > 0 && (m.DeliveryAttempt > 0 || q.deadLetters.Topic != "") {
+		q.digest = digestOf(m)
+	}
+	defer note.Hold(m, inhand.Steps).Release()
+	emit()
 }
 
 // readersSuspects are those of all of a read's readers in this process, since a message can come again to any.
 func readersSuspects(b *worker.Bundle, readKey string) *suspects {
 	return worker.Lasted[suspects](b, readKey)
 }
-
-type policyMet struct{ atomic.Bool }
-
-// PolicyMet reports whether a step of the job has failed on a subscription with
-// a dead-letter policy, whose delivery attempts a restart must then spare.
-func PolicyMet(b *worker.Bundle) bool { return worker.Lasted[policyMet](b, "").Load() }
 
 // BeginTurn must come first in each turn.
 func (q *Quarantine) BeginTurn() {
@@ -85,6 +104,7 @@ func (q *Quarantine) Trial() (*acks.Ledger, subscriber.Batch) {
 		if m, _ := q.suspects.look(s.id()); (s.blocks || !q.othersFirst) && q.began.Sub(m.failedAt) >= trialInterval {
 			q.waiting = slices.Delete(q.waiting, i, i+1)
 			q.onTrial, q.trialBegan = new(s.id()), q.began
+			q.notes[q.onTrial.subscription].BeginTrial(&s.batch.Messages[0])
 			return s.from, s.batch
 		}
 	}
@@ -113,11 +133,16 @@ func (q *Quarantine) Take(ctx context.Context, from *acks.Ledger, taken int) (su
 		if q.turnLimit > 0 {
 			n = min(n, q.turnLimit-taken)
 		}
+		note := q.notes[sub.Name()]
+		note.Took(&batch.Messages[0])
 		isSuspect := func(m connector.Message) bool {
+			if accused, blamed := note.Knows(&m); accused {
+				q.suspects.adopt(messageID{sub.Name(), m.ID}, suspect{failedAt: time.Now(), detail: "the process died twice while it worked on this message", blamed: blamed})
+			}
 			_, found := q.suspects.look(messageID{sub.Name(), m.ID})
 			return found
 		}
-		if q.anySuspects {
+		if q.anySuspects || note.Accuses() {
 			if i := slices.IndexFunc(batch.Messages[:n], isSuspect); i >= 0 {
 				n = i
 			}
@@ -154,9 +179,14 @@ func (q *Quarantine) EndTurn(succeeded bool, finished int, unfinished bool) {
 	switch now := time.Now(); {
 	case !succeeded:
 		q.onTrial = nil // A runner may retry on this worker.
+		q.DropRetries()
 	case q.onTrial == nil:
 		q.suspects.passed(finished, q.began, now)
+		for _, note := range q.notes {
+			note.Passed(finished)
+		}
 	case !unfinished:
+		q.notes[q.onTrial.subscription].EndTrial()
 		q.suspects.passed(1, q.trialBegan, now)
 		q.suspects.forget(*q.onTrial)
 		q.onTrial = nil
@@ -167,9 +197,6 @@ func (q *Quarantine) EndTurn(succeeded bool, finished int, unfinished bool) {
 // others of its turn. It returns the error that says so.
 func (q *Quarantine) Accuse(b *worker.Bundle, subscription, id string, passed int, step, cause string) error {
 	promising := q.suspects.failed(messageID{subscription, id}, fmt.Sprintf("%s failed: %s", step, cause), passed, time.Now())
-	if q.hasPolicy[subscription] {
-		worker.Lasted[policyMet](b, "").Store(true)
-	}
 	hasPlace := q.hasPlaceForFailures(subscription)
 	if hasPlace && promising {
 		b.Job().Progress() // Each such restart brings the job nearer to running on.
@@ -212,8 +239,12 @@ func sendLetter(ctx context.Context, readKey string, to publisher.Config, m *con
 	if err != nil {
 		return fmt.Errorf("message %q: %w", m.ID, err)
 	}
-	logs.Warn("a message failed twice, and went to the dead-letter topic", "subscription", m.Subscription, "message", m.ID, "topic", to.Topic, "why", detail)
+	logLetter(m, to.Topic, detail)
 	return nil
+}
+
+func logLetter(m *connector.Message, topic, detail string) {
+	logs.Warn("a message keeps failing, and goes to the dead-letter topic", "subscription", m.Subscription, "message", m.ID, "topic", topic, "why", fmt.Sprintf("%.1000s", detail))
 }
 
 // leaveToPolicy hands a message back each time that it comes, until the service forwards it.
@@ -225,7 +256,7 @@ func (q *Quarantine) leaveToPolicy(s *suspectInHand, detail string) error {
 			m.ID, m.Subscription, detail, m.DeliveryAttempt))
 	}
 	if before, found := q.suspects.with(s.id(), func(m *suspect) { m.handedBack = true }); found && !before.handedBack {
-		logs.Warn("a message failed twice, and is left to the subscription's dead-letter policy", "subscription", m.Subscription, "message", m.ID, "why", detail)
+		logs.Warn("a message keeps failing, and is left to the subscription's dead-letter policy", "subscription", m.Subscription, "message", m.ID, "why", detail)
 	}
 	return nil
 }

@@ -26,8 +26,8 @@ type suspects struct {
 	mu    sync.Mutex
 	byID  map[messageID]*suspect
 	guard outage.Guard
-	// upAt is the last failure that was not part of an outage.
-	upAt time.Time
+	// upAt is the last failure that was not part of an outage, and sweptAt when old suspects were last dropped.
+	upAt, sweptAt time.Time
 	// turnLimit, unless it is zero, is the most messages that a turn may take. It
 	// lets those ahead of a bad message be committed before the next one is met.
 	turnLimit int
@@ -54,11 +54,7 @@ type suspect struct {
 func (s *suspects) failed(id messageID, detail string, passed int, now time.Time) (promising bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.byID, func(_ messageID, old *suspect) bool { return now.Sub(old.failedAt) > suspectsLife })
-	if s.byID == nil {
-		s.byID = map[messageID]*suspect{}
-	}
-	if s.byID[id] == nil {
+	if s.makeRoom(now); s.byID[id] == nil {
 		s.byID[id], s.turnLimit = new(suspect), max(passed, 1)
 	}
 	m := s.byID[id]
@@ -98,14 +94,24 @@ func (s *suspects) look(id messageID) (suspect, bool) { return s.with(id, func(*
 
 func (s *suspects) forget(id messageID) { s.with(id, func(*suspect) { delete(s.byID, id) }) }
 
-// adopt takes a message that was found to blame elsewhere.
-func (s *suspects) adopt(id messageID, blamed suspect) {
+// adopt takes a message that was accused elsewhere, unless more is known of it already.
+func (s *suspects) adopt(id messageID, accused suspect) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.makeRoom(accused.failedAt)
+	if known := s.byID[id]; known == nil || accused.blamed && !known.blamed {
+		s.byID[id] = &accused
+	}
+}
+
+func (s *suspects) makeRoom(now time.Time) {
 	if s.byID == nil {
 		s.byID = map[messageID]*suspect{}
 	}
-	s.byID[id] = &blamed
+	if now.Sub(s.sweptAt) > time.Minute {
+		s.sweptAt = now
+		maps.DeleteFunc(s.byID, func(_ messageID, old *suspect) bool { return now.Sub(old.failedAt) > suspectsLife })
+	}
 }
 
 // caution is what a turn must mind.

@@ -1,0 +1,112 @@
+// Package catch lets a bundle go on after a ParDo has failed on one element.
+//
+// Beam marks such a ParDo as broken, and fails the bundle. This package puts a node of
+// its own before the ParDo in the worker's plan, which takes the error and mends the mark.
+// It reaches private fields by name, so a Beam that renames one makes it panic, and its tests fail.
+package catch
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync/atomic"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/exec"
+)
+
+// A Handler is asked about an element on which a step has failed before it put anything out.
+// If it takes the element, it returns a function that is given the cause. The element is valid only until then.
+type Handler func(*Step, *exec.FullValue) (taken func(cause error, panicked bool))
+
+// A Step is a ParDo whose errors can be caught. It is for the goroutine that runs its bundle.
+type Step struct {
+	*exec.ParDo
+	// Passed counts the elements on which it has not failed, until its user resets it.
+	Passed int
+
+	handler Handler
+	status  *exec.Status
+	outputs []*int64
+}
+
+// Behind gives handler the failures of the wanted ParDos that are fused with an
+// output, and returns those by their transform IDs. It is for the start of each bundle.
+func Behind(output exec.ElementProcessor, wanted func(id string) bool, handler Handler) map[string]*Step {
+	steps := map[string]*Step{}
+	var visit func(link *exec.Node)
+	visitAll := func(links []exec.Node) {
+		for i := range links {
+			visit(&links[i])
+		}
+	}
+	visit = func(link *exec.Node) {
+		if parDo, bare := (*link).(*exec.ParDo); bare && wanted(parDo.PID) {
+			*link = newStep(parDo)
+		}
+		switch node := (*link).(type) {
+		case *exec.PCollection:
+			visit(&node.Out)
+		case *exec.WindowInto:
+			visit(&node.Out)
+		case *exec.Multiplex:
+			visitAll(node.Out)
+		case *exec.ParDo:
+			visitAll(node.Out)
+		case *Step:
+			node.handler, steps[node.PID] = handler, node
+			visitAll(node.Out)
+		}
+	}
+	if first, ok := output.(exec.Node); ok {
+		visit(&first)
+	}
+	return steps
+}
+
+func newStep(parDo *exec.ParDo) *Step {
+	s := &Step{ParDo: parDo, status: field[exec.Status](parDo, "status")}
+	for _, out := range parDo.Out {
+		s.outputs = append(s.outputs, field[int64](out, "bundleElementCount"))
+	}
+	return s
+}
+
+// ProcessElement implements [exec.ElementProcessor].
+func (s *Step) ProcessElement(ctx context.Context, element *exec.FullValue, groups ...exec.ReStream) (err error) {
+	before, broken, returned := s.putOut(), *s.status != exec.Active, false
+	defer func() {
+		if returned && err == nil {
+			s.Passed++
+			return
+		}
+		// A retry would repeat what it has put out. The failure may then be a later step's too.
+		if s.putOut() != before || broken {
+			return
+		}
+		taken := s.handler(s, element)
+		switch {
+		case taken == nil:
+			return
+		case returned:
+			taken(*field[error](err, "err"), false)
+		default:
+			taken(fmt.Errorf("panic: %v", recover()), true)
+		}
+		*s.status, err = exec.Active, nil
+	}()
+	err = s.ParDo.ProcessElement(ctx, element, groups...)
+	returned = true
+	return err
+}
+
+func (s *Step) putOut() (elements int64) {
+	for _, count := range s.outputs {
+		elements += atomic.LoadInt64(count)
+	}
+	return elements
+}
+
+func field[F any](owner any, name string) *F {
+	f := reflect.ValueOf(owner).Elem().FieldByName(name)
+	return reflect.NewAt(f.Type(), f.Addr().UnsafePointer()).Interface().(*F)
+}

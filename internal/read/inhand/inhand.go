@@ -1,0 +1,250 @@
+// Package inhand finds the message that kills the process.
+//
+// A note in the state folder has a hash of each message that a step or a call is working
+// on. What is left there at the next start was in hand at the death. A message that was
+// alone becomes a suspect, and is blamed if the process dies again while it is tried alone.
+// After two deaths in a row a read takes few messages at a time: the next death then
+// points to few, and under a dead-letter policy it uses up the attempts of few.
+package inhand
+
+import (
+	"math/bits"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/statedir"
+)
+
+const (
+	// format changes with the layout of a page. A note in another starts afresh, which costs a death or two.
+	format = 0x62_70_68_61_6e_64_00_01
+
+	// Care begins after so many deaths, and ends when no message has come again for calmAfter.
+	carefulAfter, calmAfter = 2, 2 * time.Minute
+	// A careful read takes leastInHand messages at a time, and one more for each passedForOne that have passed.
+	leastInHand, passedForOne = 8, 128
+	// mostSuspects is the most that one death of a careful run accuses.
+	mostSuspects = 64
+	// With no message that has passed to compare it to, a suspect is blamed only up to so many deaths in a row.
+	mostGuesses = 5
+)
+
+// page is the note's file. Zero is no message.
+type page struct {
+	format atomic.Uint64
+	// deaths counts those in a row. passed counts the run's messages, and exposed says that it has had some under a policy.
+	deaths, passed, exposed atomic.Uint64
+	onTrial                 atomic.Uint64
+	suspects, blamed        [4 * mostSuspects]atomic.Uint64
+	// hand is a table by hash. A collision hides a message until the next death.
+	hand [4096]atomic.Uint64
+}
+
+// A Note is that of one subscription. It is safe for concurrent use, and does nothing until it has a file.
+type Note struct {
+	path, subscription string
+	mapOnce            sync.Once
+	file               *statedir.Hand
+	page               atomic.Pointer[page]
+	// accuses says that earlier runs left suspects, and cameAgain is the last time that a message did, in Unix seconds.
+	accuses   atomic.Bool
+	cameAgain atomic.Int64
+}
+
+// notes last as long as the process, since a call that was abandoned may still write to one.
+var notes sync.Map
+
+// Open returns the process's note at a path, which may be empty. It makes no file.
+func Open(path, subscription string) *Note {
+	found, _ := notes.LoadOrStore(path, &Note{path: path, subscription: subscription})
+	n := found.(*Note)
+	if _, err := os.Stat(path); err == nil {
+		n.Begin()
+	}
+	return n
+}
+
+// Begin makes the file if there is none. It is for when messages that are to blame have a place to go.
+func (n *Note) Begin() {
+	n.mapOnce.Do(func() {
+		if n.path == "" {
+			return
+		}
+		var err error
+		if n.file, err = statedir.MapHand(n.path, int(unsafe.Sizeof(page{}))); err != nil {
+			logs.Info("with no state folder of its own, this process cannot find a message that kills it", "subscription", n.subscription, "error", err.Error())
+			return
+		}
+		p := (*page)(unsafe.Pointer(&n.file.Memory[0]))
+		if p.format.Load() != format {
+			clear(n.file.Memory)
+			p.format.Store(format)
+		}
+		n.judgeLastRun(p)
+		n.cameAgain.Store(time.Now().Unix())
+		n.page.Store(p)
+		n.accuses.Store(len(hashesIn(p.suspects[:])) > 0)
+	})
+}
+
+func (n *Note) judgeLastRun(p *page) {
+	defer p.endRun()
+	inHand := hashesIn(p.hand[:])
+	if len(inHand) == 0 && p.exposed.Load() == 0 {
+		return
+	}
+	deaths, onTrial := p.deaths.Add(1), p.onTrial.Load()
+	switch {
+	case slices.Equal(inHand, []uint64{onTrial}) && (p.passed.Load() > 0 || deaths <= mostGuesses):
+		add(p.suspects[:], onTrial)
+		add(p.blamed[:], onTrial)
+	case len(inHand) == 1 || deaths > carefulAfter && len(inHand) <= mostSuspects:
+		for _, hash := range inHand {
+			add(p.suspects[:], hash)
+		}
+	}
+	if deaths >= carefulAfter {
+		logs.Warn("the process has died again and again, so it takes few messages at a time until it has found the one that kills it, if one does",
+			"subscription", n.subscription, "deaths", deaths)
+	}
+}
+
+func (p *page) endRun() {
+	for i := range p.hand {
+		p.hand[i].Store(0)
+	}
+	p.exposed.Store(0)
+	p.onTrial.Store(0)
+	p.passed.Store(0)
+}
+
+func hashesIn(table []atomic.Uint64) (hashes []uint64) {
+	for i := range table {
+		if hash := table[i].Load(); hash != 0 && !slices.Contains(hashes, hash) {
+			hashes = append(hashes, hash)
+		}
+	}
+	return hashes
+}
+
+// A table of suspects is by hash too. One that a collision replaces is found again by the next death.
+func slotIn(table []atomic.Uint64, hash uint64) *atomic.Uint64 {
+	return &table[hash%uint64(len(table))]
+}
+
+func add(table []atomic.Uint64, hash uint64) { slotIn(table, hash).Store(hash) }
+
+// hashOf has the publish time, since a restarted emulator uses its IDs again.
+func hashOf(m *connector.Message) uint64 {
+	return max(xxhash.Sum64String(m.ID)^uint64(m.PublishTime.UnixNano()), 1)
+}
+
+// Close says that the process is alive after its reader has ended.
+func (n *Note) Close() {
+	if p := n.page.Load(); p != nil {
+		p.endRun()
+	}
+}
+
+// A Holder is what works on a message. Two may have the same message at once.
+type Holder uint64
+
+// The holders.
+const (
+	Steps Holder = iota
+	Call
+)
+
+// A Grip is a message's place in the note.
+type Grip struct {
+	slot *atomic.Uint64
+	hash uint64
+}
+
+// Active reports whether n, which may be nil, has a file.
+func (n *Note) Active() bool { return n != nil && n.page.Load() != nil }
+
+// Hold notes that work on m begins.
+func (n *Note) Hold(m *connector.Message, by Holder) Grip {
+	if !n.Active() {
+		return Grip{}
+	}
+	hash := hashOf(m)
+	g := Grip{slotIn(n.page.Load().hand[:], hash+uint64(by)), hash}
+	g.slot.Store(hash)
+	return g
+}
+
+// Release notes that the process has outlived the work.
+func (g Grip) Release() {
+	if g.slot != nil {
+		g.slot.CompareAndSwap(g.hash, 0)
+	}
+}
+
+// Took is for the first message of each batch.
+func (n *Note) Took(m *connector.Message) {
+	if m.DeliveryAttempt > 0 {
+		n.Begin()
+	}
+	if p := n.page.Load(); p != nil && m.DeliveryAttempt > 0 {
+		if p.exposed.Store(1); m.DeliveryAttempt > 1 {
+			n.cameAgain.Store(time.Now().Unix())
+		}
+	}
+}
+
+// Passed counts messages that have been through every step.
+func (n *Note) Passed(messages int) {
+	if p := n.page.Load(); p != nil && messages > 0 {
+		p.passed.Add(uint64(messages))
+	}
+}
+
+// FlowLimit returns how many messages the read may have at a time, up to most.
+func (n *Note) FlowLimit(most int) int {
+	p := n.page.Load()
+	if p != nil && p.deaths.Load() > 0 && time.Since(time.Unix(n.cameAgain.Load(), 0)) >= calmAfter {
+		p.deaths.Store(0)
+	}
+	if p == nil || p.deaths.Load() < carefulAfter {
+		return most
+	}
+	// A power of two, since each change costs new streams.
+	return min(1<<(bits.Len64(leastInHand+p.passed.Load()/passedForOne)-1), most)
+}
+
+// Accuses reports whether any message may be a suspect.
+func (n *Note) Accuses() bool { return n.accuses.Load() }
+
+// Knows reports whether m was in hand at a death, and whether it is to blame.
+func (n *Note) Knows(m *connector.Message) (suspect, blamed bool) {
+	if !n.Accuses() {
+		return false, false
+	}
+	p, hash := n.page.Load(), hashOf(m)
+	return slotIn(p.suspects[:], hash).Load() == hash, slotIn(p.blamed[:], hash).Load() == hash
+}
+
+// BeginTrial notes that m is being tried alone.
+func (n *Note) BeginTrial(m *connector.Message) {
+	if p := n.page.Load(); p != nil {
+		p.onTrial.Store(hashOf(m))
+	}
+}
+
+// EndTrial clears a message that the process has outlived.
+func (n *Note) EndTrial() {
+	if p := n.page.Load(); p != nil {
+		hash := p.onTrial.Swap(0)
+		slotIn(p.suspects[:], hash).CompareAndSwap(hash, 0)
+	}
+}

@@ -1,0 +1,70 @@
+package statedir
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/edsrzf/mmap-go"
+)
+
+const (
+	handPrefix = "hand-"
+	handFile   = "in-hand"
+)
+
+type rootKey struct{}
+
+// WithRoot returns a context whose workers use dir as the state folder, unless that is empty.
+func WithRoot(ctx context.Context, dir string) context.Context {
+	return context.WithValue(ctx, rootKey{}, dir)
+}
+
+// HandPath returns the file for the note of which messages of a subscription are in hand, or "" if there is no state folder.
+func HandPath(ctx context.Context, s Subscription) string {
+	dir, _ := ctx.Value(rootKey{}).(string)
+	root, _, err := findRoot(dir)
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(root, folderName(handPrefix, s.Name, s.line()), handFile)
+}
+
+// A Hand is that file as memory, so that it is as the process left it, however that ends.
+// Keep it for as long as the process runs, which it locks the file for.
+type Hand struct {
+	Memory []byte
+	lock   interface{ Close() error }
+}
+
+// MapHand makes the file anew, full of zeros, unless it has the size.
+func MapHand(path string, size int) (*Hand, error) {
+	lock, locked, err := tryLock(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	} else if !locked {
+		return nil, errors.New("another process that reads the subscription has " + path)
+	}
+	if info, missing := os.Stat(path); missing != nil || info.Size() != int64(size) {
+		// Written whole, since a store to a hole on a full disk would end the process.
+		err = write(filepath.Dir(path), handFile, string(make([]byte, size)))
+	}
+	h := &Hand{lock: lock}
+	if err == nil {
+		h.Memory, err = mapFile(path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, h.lock.Close())
+	}
+	return h, nil
+}
+
+func mapFile(path string) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return mmap.Map(file, mmap.RDWR, 0)
+}
