@@ -1,8 +1,10 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -99,6 +101,29 @@ func TestADryRunCountsWhatARedriveThenPublishes(t *testing.T) {
 	expect(t, w.run(exitFailed, redrive, ""), exitFailed, "1 of the records")
 	expectSame(t, w.Drain("src-sub"), pubsubtest.Text("undecodable", "undecodable", "unprocessable"))
 	expectSame(t, w.Drain("dst-sub"), pubsubtest.Text("refused"))
+}
+
+func TestBareLettersAreShownAndRedriven(t *testing.T) {
+	w := newWorld(t)
+	var sent []connector.Message
+	for _, size := range []int{9_999_750, 9_999_925} { // The second has room for no mark.
+		m := connector.Message{Data: bytes.Repeat([]byte("x"), size), Attributes: map[string]string{"k": "v"}, OrderingKey: "key"}
+		sent = append(sent, m)
+		m.Subscription = w.Subscription("src-sub")
+		letter, bare, err := deadletter.For(w.Topic("dead"), connector.Failure{Message: m, Reason: connector.Undecodable}, time.Now())
+		if err != nil || !bare {
+			t.Fatal(bare, err)
+		}
+		w.Publish("dead", letter)
+	}
+	shown := strings.Fields(w.run(exitClean, "tail --subscription dead-sub --max 2", "").Stdout)
+	if slices.Sort(shown); !slices.Equal(shown, pubsubtest.Payloads(sent)) {
+		t.Errorf("tail showed %.20q", shown)
+	}
+	expect(t, w.run(exitFailed, redrive, ""), exitFailed, "published 1,", "1 topic unknown", "--topic")
+	expectSame(t, w.Drain("src-sub"), sent[:1])
+	w.run(exitClean, redrive+"--topic src", "")
+	expectSame(t, w.Drain("src-sub"), sent[1:])
 }
 
 func TestWhatAFilterLeavesOutOfARedriveStays(t *testing.T) {

@@ -196,7 +196,12 @@ func TestTheJobFailsIfADeadLetterDoes(t *testing.T) {
 	t.Run("too large", func(t *testing.T) {
 		j := newJob(t)
 		j.write(j.messages(connector.Message{Data: make([]byte, 10_000_000)}), sink.DeadLetterTopic(j.Topic("dead")))
-		j.mustFail(true, "10000000 bytes of data is too large for dead-letter topic")
+		j.mustFail(true, "10000000 bytes of data is too large for dead-letter topic", "Failed output")
+	})
+	t.Run("too large for the topic's name", func(t *testing.T) {
+		j := newJob(t)
+		j.write(j.messages(filling(j.Topic("out"), connector.Message{Topic: j.Topic("other")}, 0)), sink.DeadLetterTopic(j.Topic("dead")))
+		j.mustFail(true, "too large for dead-letter topic", "whose full name is no longer")
 	})
 }
 

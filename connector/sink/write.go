@@ -151,6 +151,10 @@ func init() {
 
 // DecodeDeadLetter reads a record that [DeadLetterTopic] or [WriteDeadLetters]
 // published, in this version or an earlier one. The result shares the record's data.
+//
+// A message too large for a record is published bare, and is read too. Its data,
+// attributes and ordering key are whole, but it says only as much of the failure as
+// it had room for: even the Reason may be empty.
 func DecodeDeadLetter(record connector.Message) (DeadLetter, error) {
 	decoded, err := deadletter.Decode(record)
 	return DeadLetter(decoded), err

@@ -11,8 +11,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/accumulator"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
-	"github.com/beampubsub/beampubsub/internal/client/limits"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
+	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/message/deadletter"
 	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/internal/tracing"
@@ -42,7 +42,7 @@ type Group struct {
 	counted map[*metrics.Sink]int
 }
 
-// Add publishes the record of f, and counts it in a topic's metrics once that is done.
+// Add publishes the dead letter of f, and counts it in a topic's metrics once that is done.
 func (g *Group) Add(ctx context.Context, f connector.Failure, counted *metrics.Sink) error {
 	if g.records == nil {
 		p, err := Open(ctx, g.Key, g.Settings)
@@ -51,11 +51,13 @@ func (g *Group) Add(ctx context.Context, f connector.Failure, counted *metrics.S
 		}
 		g.records, g.counted = p.Begin(accumulator.Wants{}), map[*metrics.Sink]int{}
 	}
-	record := deadletter.Encode(f, time.Now())
-	if _, err := limits.Check(g.Settings.Topic, &record); err != nil {
-		return errs.Permanent(fmt.Errorf("a message with %d bytes of data is too large for dead-letter topic %s, since its record must fit in %d bytes; "+
-			"it was %s (%.300q): mend that cause, make such messages smaller before the sink, or take them from the Failed output instead",
-			len(f.Message.Data), g.Settings.Topic, limits.RequestBytes, f.Reason, f.Detail))
+	record, bare, err := deadletter.For(g.Settings.Topic, f, time.Now())
+	if err != nil {
+		return tooLarge(g.Settings.Topic, f, err)
+	}
+	if bare {
+		logs.Warn("a failed message is too large for a dead-letter record, so it goes to the dead-letter topic bare", "topic", g.Settings.Topic,
+			"subscription", f.Message.Subscription, "message", f.Message.ID, "meantFor", f.Message.Topic, "reason", f.Reason, "why", fmt.Sprintf("%.1000s", f.Detail))
 	}
 	if tracing.From(ctx) != nil {
 		tracing.CarriedBy(f.Message.Attributes).Into(record.Attributes)
@@ -84,6 +86,16 @@ func (g *Group) End() {
 	if g.records != nil {
 		g.records.End()
 	}
+}
+
+func tooLarge(topic string, f connector.Failure, why error) error {
+	fix := "mend that cause, make such messages smaller before the sink, or take them from the Failed output instead"
+	// A request holds its topic's name, so a message may fill one to a topic with a shorter name.
+	if _, _, err := deadletter.For("projects/p/topics/abc", f, time.Now()); err == nil {
+		fix = "use a dead-letter topic whose full name is no longer than that of the topic that the message came from"
+	}
+	return errs.Permanent(fmt.Errorf("a message with %d bytes of data is too large for dead-letter topic %s (%w); it was %s (%.300q): %s",
+		len(f.Message.Data), topic, why, f.Reason, f.Detail, fix))
 }
 
 func explain(err error) error {

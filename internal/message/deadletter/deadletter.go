@@ -2,8 +2,9 @@
 // whatever was wrong with the message, and back.
 //
 // A record's data is one line of JSON, a newline, and the message's data
-// untouched. Its attributes repeat what is useful in a filter. The format is a
-// contract, described in docs/sink.md: every version must stay readable.
+// untouched. Its attributes repeat what is useful in a filter. A message too large
+// for that goes bare. Both forms are a contract, described in docs/sink.md: every
+// version must stay readable.
 package deadletter
 
 import (
@@ -25,6 +26,16 @@ const (
 	// maxDetailBytes keeps a decoder's error that quotes its input from making
 	// a record too large.
 	maxDetailBytes = 4096
+)
+
+// The attributes that describe a failure. Only a bare letter has the last two.
+const (
+	reasonKey       = "dead_letter_reason"
+	detailKey       = "dead_letter_detail"
+	failedAtKey     = "dead_letter_failed_at"
+	topicKey        = "dead_letter_topic"
+	subscriptionKey = "dead_letter_subscription"
+	messageIDKey    = "dead_letter_message_id"
 )
 
 // Record is a failure and its time.
@@ -70,25 +81,30 @@ func Encode(f connector.Failure, at time.Time) connector.Message {
 	data.Write(m.Data)
 
 	attributes := map[string]string{
-		"dead_letter_version":   fmt.Sprint(version),
-		"dead_letter_reason":    shorten(string(f.Reason), limits.AttributeValueBytes),
-		"dead_letter_detail":    shorten(f.Detail, limits.AttributeValueBytes),
-		"dead_letter_failed_at": at.UTC().Format(time.RFC3339Nano),
+		"dead_letter_version": fmt.Sprint(version),
+		reasonKey:             shorten(string(f.Reason), limits.AttributeValueBytes),
+		detailKey:             shorten(f.Detail, limits.AttributeValueBytes),
+		failedAtKey:           at.UTC().Format(time.RFC3339Nano),
 	}
 	if m.Topic != "" {
-		attributes["dead_letter_topic"] = shorten(m.Topic, limits.AttributeValueBytes)
+		attributes[topicKey] = shorten(m.Topic, limits.AttributeValueBytes)
 	}
 	return connector.Message{Data: data.Bytes(), Attributes: attributes}
 }
 
-// Decode reads a record. It needs only the data, which the result shares.
+// Decode reads a record, of which it needs only the data, or a bare letter. The
+// result shares the data.
 func Decode(record connector.Message) (Record, error) {
 	line, data, whole := bytes.Cut(record.Data, []byte("\n"))
 	// The version is read alone, since another one may give the fields other types.
 	var marked struct {
 		Version int `json:"beampubsubDeadLetter"`
 	}
-	if !whole || json.Unmarshal(line, &marked) != nil || marked.Version == 0 {
+	isRecord := whole && json.Unmarshal(line, &marked) == nil && marked.Version != 0
+	if _, saysBare := record.Attributes[bareKey]; len(record.Data) > bareBytes && (saysBare || !isRecord) {
+		return decodeBare(record), nil
+	}
+	if !isRecord {
 		return Record{}, errors.New("not a dead-letter record: its data does not begin with the line of JSON that beampubsub writes")
 	}
 	if marked.Version != version {

@@ -17,7 +17,7 @@ const servicePrefix = "CloudPubSubDeadLetterSource"
 func Forwarded(letter connector.Message) (original connector.Message, ok bool) {
 	attributes := maps.Clone(letter.Attributes)
 	maps.DeleteFunc(attributes, func(key, _ string) bool { return strings.HasPrefix(key, servicePrefix) })
-	if len(attributes) == len(letter.Attributes) {
+	if len(attributes) == len(letter.Attributes) || strings.Contains(letter.Attributes[bareKey], servicePrefix) {
 		return original, false
 	}
 	original = connector.Message{Data: letter.Data, Attributes: attributes, OrderingKey: letter.OrderingKey, PublishTime: letter.PublishTime}

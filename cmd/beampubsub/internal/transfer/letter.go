@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"fmt"
 	"hash/maphash"
 	"maps"
@@ -22,7 +23,11 @@ type letter struct {
 	recordAttributes map[string]string
 }
 
-const tooManyAttempts = "too many attempts"
+const (
+	tooManyAttempts = "too many attempts"
+	// unknownCause is that of a bare letter without room for its reason.
+	unknownCause = "unknown"
+)
 
 // openLetter reads a record. The letter that comes with an obstacle is as much as could be read.
 func openLetter(record connector.Message) (*letter, error) {
@@ -36,7 +41,7 @@ func openLetter(record connector.Message) (*letter, error) {
 	if err != nil {
 		return l, &obstacle{unreadable, err}
 	}
-	l.Message, l.cause, l.detail = ours.Message, string(ours.Reason), ours.Detail
+	l.Message, l.cause, l.detail = ours.Message, cmp.Or(string(ours.Reason), unknownCause), ours.Detail
 	if ours.Reason == connector.Unencodable {
 		return l, &obstacle{noMessage, fmt.Errorf("it holds a print of an element that never became a message (%.200q)", ours.Detail)}
 	}
@@ -76,10 +81,10 @@ func (c *copies) add(l *letter, id string) {
 }
 
 func (c *copies) has(l *letter) bool {
-	if l.cause != tooManyAttempts {
+	if l.ID != "" {
 		return c.hashes[maphash.String(c.seed, l.ID)]
 	}
-	// The service does not keep the ID. Equal messages from before this run are no copies.
+	// The service does not keep the ID, and a bare letter may not. Equal messages from before this run are no copies.
 	return !l.PublishTime.Before(c.began) && c.hashes[c.contents(l)]
 }
 

@@ -51,7 +51,7 @@ func (r *routes) address(ctx context.Context, to *publisher.Publisher, l *letter
 	case l.Subscription != "":
 		found, err = r.remember(l.Subscription, func() (route, error) { return r.topicOf(ctx, l.Subscription) })
 	default:
-		found.obstacle = &obstacle{noTopic, fmt.Errorf("its message was %.40q, and it names neither a topic nor a subscription: give a topic with --topic", l.cause)}
+		found.obstacle = &obstacle{noTopic, fmt.Errorf("it names neither a topic nor a subscription (its cause is %.40q): give a topic with --topic", l.cause)}
 	}
 	switch {
 	case err != nil:
