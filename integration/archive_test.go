@@ -210,14 +210,15 @@ func (s *archiveScene) requireReplayed() balance {
 	return b
 }
 
-// A limit on the size of files fails a write midway, as a full disk does.
+// A limit on the size of files fails a write midway, as a full disk does. Each
+// message overshoots it, which the writer cannot know as it opens.
 func TestArchiveAcksNothingThatADiskRefused(t *testing.T) {
-	s := newArchiveScene(t, setting{job: relay})
-	s.send(1000)
-	archive := s.archive()
-	limited := exec.Command("sh", append([]string{"-c", `ulimit -f 100 && exec "$@"`, "sh"}, archive.Args...)...)
+	s := newArchiveScene(t, setting{job: relay, bytes: 30_000})
+	s.send(20)
+	archive := s.archive("--file-bytes", "5KB")
+	limited := exec.Command("sh", append([]string{"-c", `ulimit -f 20 && exec "$@"`, "sh"}, archive.Args...)...)
 	limited.Env = archive.Env
-	if result := s.launch(limited).result(); result.Status != 1 || !strings.Contains(result.Stderr, "file too large") || s.input().Acked > 0 {
+	if result := s.launch(limited).result(); result.Status != 1 || !strings.Contains(result.Stderr, "file too large") || s.input().Delivered == 0 || s.input().Acked > 0 {
 		t.Fatalf("with the subscription at %+v: %v", s.input(), result)
 	}
 	s.finish()

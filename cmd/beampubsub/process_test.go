@@ -66,6 +66,27 @@ func TestTooFewFilesIsAnErrorThatNamesTheLimit(t *testing.T) {
 	expect(t, w.startInShell(`ulimit -n 16; exec "$@"`, relay).Wait(soon), exitFailed, "ulimit -n")
 }
 
+// Each start that pulled would use up a delivery attempt of every message.
+func TestAnArchiveWithoutRoomPullsNothingHoweverOftenItIsStarted(t *testing.T) {
+	const attempts, messages = 5, 5000
+	w, dir := newWorld(t, pubsubtest.DeadLetterPolicy("dead", attempts)), t.TempDir()
+	w.Publish("src", numbered(messages)...)
+	archive := "archive --subscription src-sub --until-idle 500ms --dir " + dir
+	for _, blocks := range []int{0, 0, 1, 1, 8, 8, 100_000} {
+		r := w.startInShell(fmt.Sprintf(`ulimit -f %d; exec "$@"`, blocks), archive).Wait(soon)
+		expect(t, r, exitFailed, "cannot archive to "+dir, "file too large", "ulimit -f", "--file-bytes")
+	}
+	if s := w.Stats("src-sub"); s != (pubsubtest.Stats{Backlog: messages}) {
+		t.Errorf("the subscription was read: %+v", s)
+	}
+	if left, _ := os.ReadDir(dir); len(left) > 0 {
+		t.Errorf("%v was left behind", left)
+	}
+	expect(t, w.startInShell(`ulimit -f 1000; exec "$@"`, archive+" --file-bytes 100KB").Wait(soon), exitClean, "archived 5")
+	w.AwaitAcked("src-sub")
+	expectSame(t, w.Drain("dead-sub"), nil)
+}
+
 func TestEveryLineOfAJSONLogIsJSON(t *testing.T) {
 	w := newWorld(t)
 	w.Publish("src", numbered(1)...)

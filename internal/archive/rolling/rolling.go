@@ -77,9 +77,10 @@ var errClosed = errors.New("the archive is closed")
 func Open(ctx context.Context, config Config) (*Writer, error) {
 	w := &Writer{config: config, store: &store.Store{CredentialsFile: config.CredentialsFile}, metrics: metrics.ForArchive(config.Dir)}
 	var err error
-	if w.folder, err = w.store.Folder(ctx, config.Dir); err != nil {
+	if w.folder, err = w.store.Folder(ctx, config.Dir, config.FileBytes); err != nil {
 		w.store.Close()
-		return nil, w.explain(err)
+		w.fail(err)
+		return nil, w.failure
 	}
 	w.life, w.release = context.WithCancel(context.Background())
 	return w, nil
@@ -232,12 +233,8 @@ func (w *Writer) end(err error) {
 }
 
 func (w *Writer) fail(err error) {
-	w.failure = w.explain(err)
+	w.failure = fmt.Errorf("cannot archive to %s: %w", w.config.Dir, err)
 	w.metrics.FailedFiles.Inc()
-}
-
-func (w *Writer) explain(err error) error {
-	return fmt.Errorf("cannot archive to %s: %w", w.config.Dir, err)
 }
 
 var latestName struct {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/beampubsub/beampubsub/internal/client/errs"
@@ -20,21 +21,57 @@ var fsync = (*os.File).Sync
 
 type localFolder struct{ dir string }
 
-func openLocalFolder(dir string) (Folder, error) {
+// probeBytes is the room without which a folder is taken to be full. It is not that
+// of a whole file, since a small disk may be enough for files that end by their age.
+const probeBytes = 1 << 20
+
+// workedBefore has the folders that have taken data from this process.
+var workedBefore sync.Map
+
+func openLocalFolder(dir string, fileBytes int) (Folder, error) {
+	if limit := fileSizeLimit(); limit <= uint64(fileBytes) {
+		return nil, explainLocal(fmt.Errorf("%w: this process may write files of %d bytes, and an archive's grow past %d", syscall.EFBIG, limit, fileBytes))
+	}
 	if err := makeDirs(dir); err != nil {
 		return nil, explainLocal(err)
 	}
 	removeAbandoned(dir)
 	folder := localFolder{dir}
-	probe, err := folder.Create(context.Background(), nil)
-	if err != nil {
+	if err := folder.probe(min(fileBytes, probeBytes)); err != nil {
+		// A job that was running waits for room. One that cannot begin must not seem to run.
+		if _, worked := workedBefore.Load(dir); !worked {
+			err = errs.Permanent(err)
+		}
 		return nil, err
 	}
-	probe.Discard()
+	workedBefore.Store(dir, true)
 	return folder, nil
 }
 
+// probe writes a file and removes it. A full disk still takes an empty one, and finding
+// that out with messages would use up a delivery attempt of each at every start.
+func (d localFolder) probe(size int) error {
+	f, err := d.create(context.Background(), nil)
+	if err != nil {
+		return err
+	}
+	defer f.Discard()
+	// Random, since a file system may compress; synced, since some refuse only then.
+	if _, err := io.CopyN(f, rand.Reader, int64(size)); err != nil {
+		return err
+	}
+	return explainLocal(fsync(f.file))
+}
+
 func (d localFolder) Create(ctx context.Context, name func() string) (File, error) {
+	f, err := d.create(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func (d localFolder) create(ctx context.Context, name func() string) (*localFile, error) {
 	for {
 		file, err := os.OpenFile(filepath.Join(d.dir, unfinishedName(rand.Text())), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 		if err != nil {
@@ -130,10 +167,12 @@ func makeDirs(dir string) error {
 // explainLocal adds the fix. A full disk is not permanent: room may be made.
 func explainLocal(err error) error {
 	switch {
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+	case errors.Is(err, syscall.ENOSPC):
 		return fmt.Errorf("%w: make room on the disk", err)
+	case errors.Is(err, syscall.EDQUOT):
+		return fmt.Errorf("%w: make room on the disk, or raise this user's quota", err)
 	case errors.Is(err, syscall.EFBIG):
-		return errs.Permanent(fmt.Errorf("%w: lower archive.FileBytes", err))
+		return errs.Permanent(fmt.Errorf("%w: raise the limit on the size of files (ulimit -f), or lower archive.FileBytes", err))
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS), errors.Is(err, syscall.ENOTDIR):
 		return errs.Permanent(fmt.Errorf("%w: give a folder that this user can write to", err))
 	}

@@ -66,12 +66,13 @@ func Resolve(path string) (string, error) {
 	return filepath.Abs(path)
 }
 
-// Folder prepares dir for writing, and fails if it can tell that writes would.
-func (s *Store) Folder(ctx context.Context, dir string) (Folder, error) {
+// Folder prepares dir for files of up to about fileBytes, and fails if it can tell
+// that writes would.
+func (s *Store) Folder(ctx context.Context, dir string, fileBytes int) (Folder, error) {
 	if _, _, inBucket := splitObject(dir); inBucket {
 		return s.bucketFolder(ctx, dir)
 	}
-	return openLocalFolder(dir)
+	return openLocalFolder(dir, fileBytes)
 }
 
 // List returns the finished files that paths name. They come in the order of

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -67,7 +68,7 @@ func begin(ctx context.Context, t *testing.T, dir, name string, content []byte) 
 	t.Helper()
 	s := new(Store)
 	t.Cleanup(s.Close)
-	folder, err := s.Folder(ctx, dir)
+	folder, err := s.Folder(ctx, dir, 1)
 	check(t, err)
 	file, err := folder.Create(ctx, func() string { return name })
 	check(t, err)
@@ -147,6 +148,29 @@ func TestCommitSyncsTheFileAndThenItsName(t *testing.T) {
 	}
 }
 
+func TestAFullFolderFailsAsItIsOpened(t *testing.T) {
+	defer func() { fsync = (*os.File).Sync }()
+	for full, fix := range map[error]string{syscall.ENOSPC: "make room on the disk", syscall.EDQUOT: "raise this user's quota"} {
+		// The disk has room for 4 KiB.
+		fsync = func(f *os.File) error {
+			if info, err := f.Stat(); err != nil || info.Size() <= 4<<10 {
+				return err
+			}
+			return full
+		}
+		dir := t.TempDir()
+		_, err := new(Store).Folder(t.Context(), dir, 1<<30)
+		wantError(t, err, true, full.Error())
+		_, err = new(Store).Folder(t.Context(), dir, 4<<10)
+		check(t, err)
+		_, err = new(Store).Folder(t.Context(), dir, 1<<30)
+		wantError(t, err, false, fix) // It has worked, so a restart may help.
+		if left, _ := os.ReadDir(dir); len(left) > 0 {
+			t.Errorf("%v was left behind", left)
+		}
+	}
+}
+
 func TestAFileThatVanishedOrChangedIsNotCommitted(t *testing.T) {
 	for name, harm := range map[string]func(path string) error{
 		"removed":   os.Remove,
@@ -183,7 +207,7 @@ func TestCleanUpRemovesOnlyFilesWhoseWriterIsGone(t *testing.T) {
 	for _, f := range files {
 		check(t, errors.Join(os.WriteFile(filepath.Join(dir, f.name), nil, 0o600), os.Chtimes(filepath.Join(dir, f.name), f.modified, f.modified)))
 	}
-	_, err := new(Store).Folder(t.Context(), dir)
+	_, err := new(Store).Folder(t.Context(), dir, 1)
 	check(t, err)
 	for _, f := range files {
 		if _, err := os.Stat(filepath.Join(dir, f.name)); (err == nil) != f.stays {
@@ -207,7 +231,7 @@ func TestListFollowsLinksAndSkipsLitter(t *testing.T) {
 
 func TestCloudStorageFailuresSayWhy(t *testing.T) {
 	status, s := fakeCloud(t), new(Store)
-	_, err := s.Folder(t.Context(), "gs://absent/folder")
+	_, err := s.Folder(t.Context(), "gs://absent/folder", 1)
 	wantError(t, err, true, "the bucket of gs://absent/folder does not exist")
 	_, err = s.List(t.Context(), "gs://bucket/absent")
 	wantError(t, err, true, "nothing is stored at gs://bucket/absent")
@@ -215,7 +239,7 @@ func TestCloudStorageFailuresSayWhy(t *testing.T) {
 	denied, interrupted := begin(t.Context(), t, "gs://bucket", "a", []byte("a")), begin(t.Context(), t, "gs://bucket", "b", []byte("b"))
 	status.Store(http.StatusForbidden)
 	wantError(t, denied.Commit(), true, "grant the account roles/storage.objectCreator")
-	_, err = s.Folder(t.Context(), "gs://bucket")
+	_, err = s.Folder(t.Context(), "gs://bucket", 1)
 	check(t, err) // An account that may only write cannot look.
 
 	defer func(usual time.Duration) { stallLimit = usual }(stallLimit)

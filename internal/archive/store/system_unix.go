@@ -4,6 +4,7 @@ package store
 
 import (
 	"errors"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +20,15 @@ func tryLock(file *os.File) error {
 		return errLocked
 	}
 	return err
+}
+
+// fileSizeLimit returns the size past which this process may write no file.
+func fileSizeLimit() uint64 {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) != nil || limit.Cur == unix.RLIM_INFINITY {
+		return math.MaxUint64
+	}
+	return uint64(limit.Cur) //nolint:unconvert // It is signed on FreeBSD.
 }
 
 // syncDir makes the names in dir durable.
