@@ -24,6 +24,17 @@ import (
 type prismServer struct {
 	listener net.Listener
 	server   *grpc.Server
+
+	mu   sync.RWMutex
+	_    uint32
+	jobs map[string]unsafe.Pointer
+}
+
+// forget drops a job that has ended, with its graph and metrics.
+func (p *prismServer) forget(id string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.jobs, id)
 }
 
 //go:linkname newPrismServer github.com/apache/beam/sdks/v2/go/pkg/beam/runners/prism/internal/jobservices.NewServer
@@ -51,11 +62,11 @@ var startPrism = sync.OnceValues(func() (s *Server, err error) {
 	quietBeam()
 
 	// The constructor binds a port, on which nothing is ever accepted.
-	prism := newPrismServer(0, runPrismJob)
+	prism := newPrismServer(0, runAndFree)
 	if err := prism.listener.Close(); err != nil {
 		return nil, fmt.Errorf("closing the embedded runner's port: %w", err)
 	}
-	s = &Server{endpoint: "embedded", memory: bufconn.Listen(memoryBuffer)}
+	s = &Server{endpoint: "embedded", memory: bufconn.Listen(memoryBuffer), prism: prism}
 	go func() { _ = prism.server.Serve(s.memory) }() // It serves as long as the process lives.
 	conn, err := connect(s.reach(context.Background()), s.endpoint)
 	if err != nil {

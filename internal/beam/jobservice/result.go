@@ -24,7 +24,10 @@ const (
 
 // A Result is the beam.PipelineResult of the jobs that ran one pipeline, one
 // after another. The zero value has none.
-type Result struct{ jobs []pastJob }
+type Result struct {
+	earlier totals // Of the jobs that Prism has been made to forget.
+	jobs    []pastJob
+}
 
 type pastJob struct {
 	server *Server
@@ -32,7 +35,17 @@ type pastJob struct {
 }
 
 // Add records the job that has this ID on the server, which may be closed later.
-func (r *Result) Add(s *Server, id string) { r.jobs = append(r.jobs, pastJob{s, id}) }
+// The job before it must have ended.
+func (r *Result) Add(s *Server, id string) {
+	// Prism would keep every attempt for as long as the process lives.
+	if len(r.jobs) == 1 && r.jobs[0].server.prism != nil {
+		before := r.jobs[0]
+		before.addTo(&r.earlier)
+		before.server.prism.forget(before.id)
+		r.jobs = nil
+	}
+	r.jobs = append(r.jobs, pastJob{s, id})
+}
 
 // JobID returns the job server's ID of the last job.
 func (r *Result) JobID() string {
@@ -42,19 +55,24 @@ func (r *Result) JobID() string {
 	return r.jobs[len(r.jobs)-1].id
 }
 
-// Metrics returns those of all the jobs together. They are fetched only now, so
-// that a stop spends none of its budget on them.
+// Metrics returns those of all the jobs together. The last one's are fetched only
+// now, so that a stop spends none of its budget on them.
 func (r *Result) Metrics() metrics.Results {
 	var total totals
+	total.add(r.earlier.results().AllMetrics())
 	for _, job := range r.jobs {
-		found, err := job.metrics()
-		if err != nil {
-			logs.Warn("the result lacks the metrics of a job", "job", job.id, "error", err)
-			continue
-		}
-		total.add(found.AllMetrics())
+		job.addTo(&total)
 	}
 	return total.results()
+}
+
+func (j pastJob) addTo(total *totals) {
+	found, err := j.metrics()
+	if err != nil {
+		logs.Warn("the result lacks the metrics of a job", "job", j.id, "error", err)
+		return
+	}
+	total.add(found.AllMetrics())
 }
 
 func (j pastJob) metrics() (_ *metrics.Results, err error) {

@@ -151,7 +151,7 @@ func TestRestartsLeakNothing(t *testing.T) {
 	tmp := t.TempDir()
 	t.Setenv("TMPDIR", tmp)
 	s, p := embedded(t), oneStep()
-	// Prism leaves these behind when a job ends with elements pending. Any connection or
+	// Prism can leave these behind when a job is cancelled. Any connection or
 	// listener of ours would show as a goroutine of gRPC's.
 	const engine = "github.com/apache/beam/sdks/v2/go/pkg/beam/runners/prism/internal/engine.(*ElementManager).Bundles"
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent(),

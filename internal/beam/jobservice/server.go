@@ -32,6 +32,7 @@ type Server struct {
 	jobs     jobpb.JobServiceClient
 	conn     *grpc.ClientConn  // nil for Prism, which lives as long as the process
 	memory   *bufconn.Listener // nil for any other
+	prism    *prismServer      // the same
 }
 
 // Dial connects to the job server at endpoint, a host and port, and checks that it answers.
