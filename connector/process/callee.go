@@ -65,6 +65,10 @@ type function func(ctx context.Context, elements []any) ([]any, error)
 
 // open returns the function to call on this worker, and what to close afterwards, if anything.
 func (c callee) open(ctx context.Context, batches bool) (function, io.Closer, error) {
+	transform := "process.Map"
+	if batches {
+		transform += "Batch"
+	}
 	if c.Fields == "" {
 		parameter, err := graphx.DecodeType(c.Parameter)
 		if err != nil {
@@ -72,21 +76,21 @@ func (c callee) open(ctx context.Context, batches bool) (function, io.Closer, er
 		}
 		fn, err := c.Ref.FindFunc(nil, reflectx.Context, parameter)
 		if err != nil {
-			return nil, nil, errs.Permanent(fmt.Errorf("process.Map: %w, or use process.MapWith", err))
+			return nil, nil, errs.Permanent(fmt.Errorf("%s: %w, or use %[1]sWith", transform, err))
 		}
 		return untyped(fn, batches), nil, nil
 	}
 	t, err := c.Ref.FindType()
 	if err != nil {
-		return nil, nil, errs.Permanent(fmt.Errorf("process.MapWith: %w", err))
+		return nil, nil, errs.Permanent(fmt.Errorf("%sWith: %w", transform, err))
 	}
 	caller := reflect.New(t)
 	if err := json.Unmarshal([]byte(c.Fields), caller.Interface()); err != nil {
-		return nil, nil, errs.Permanent(fmt.Errorf("process.MapWith: cannot read the fields of %v: %w", t, err))
+		return nil, nil, errs.Permanent(fmt.Errorf("%sWith: cannot read the fields of %v: %w", transform, t, err))
 	}
 	if s, ok := caller.Interface().(setter); ok {
 		if err := s.Setup(ctx); err != nil {
-			return nil, nil, fmt.Errorf("process.MapWith: the Setup of %v: %w", t, err)
+			return nil, nil, fmt.Errorf("%sWith: the Setup of %v: %w", transform, t, err)
 		}
 	}
 	closer, _ := caller.Interface().(io.Closer)

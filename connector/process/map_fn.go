@@ -107,7 +107,7 @@ func (fn *mapFn) ProcessElement(ctx context.Context, value beam.T, values values
 	c := &calls.Call[element]{Tag: element{value: value, place: fn.probe.Current, origin: fn.holds.Emitting.Message, turn: b.turn}}
 	c.Tag.place.Windows, c.Tag.note = fn.windows, fn.holds.Emitting.Note()
 	m := c.Tag.message()
-	if c.Bytes = len(m.Data); m.OrderingKey != "" && !acks.OrderOf(fn.bundle, m.Subscription).Unordered.Load() {
+	if c.Bytes = len(m.Data); acks.IsOrdered(fn.bundle, &m) {
 		c.Key = calls.Key{Subscription: m.Subscription, Name: m.OrderingKey}
 	}
 	var asMessage *connector.Message

@@ -87,6 +87,19 @@ func TestBadMessagesLeaveTheWindowsRight(t *testing.T) {
 	}
 }
 
+// Beam joins such a step to the runner in another way.
+func TestAStepJustBeforeAShuffleIsRetried(t *testing.T) {
+	j := newJob(t)
+	j.Publish("orders", numbered(20)...)
+	poison := j.poisonEvery(10, 20)
+	beam.ParDo(j.scope, keyByNothing, beam.Reshuffle(j.scope, beam.ParDo(j.scope, recordAndPass, j.read(j.deadLetterTopic()))))
+	j.start(pipelines.Restarts(0))
+	j.AwaitAcked(j.sub)
+	if dead := j.deadTexts(); !slices.Equal(dead, poison) || len(j.texts()) != 18 {
+		t.Errorf("dead letters: %q; passed: %q", dead, j.texts())
+	}
+}
+
 // connectedFn has a connection that breaks at its first element, once in a process.
 type connectedFn struct{ broken bool }
 
@@ -116,7 +129,9 @@ func TestAStepWhoseConnectionBreaksIsSetUpAgain(t *testing.T) {
 // writeAtEndFn writes a bundle's messages at its end.
 type writeAtEndFn struct{ texts []string }
 
-func (fn *writeAtEndFn) ProcessElement(m connector.Message) { fn.texts = append(fn.texts, string(m.Data)) }
+func (fn *writeAtEndFn) ProcessElement(m connector.Message) {
+	fn.texts = append(fn.texts, string(m.Data))
+}
 
 func (fn *writeAtEndFn) FinishBundle() error {
 	if slices.Contains(fn.texts, "1") {

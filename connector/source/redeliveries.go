@@ -168,7 +168,7 @@ func (fn *redeliveryFn) ProcessElement(ctx context.Context, stored state.Provide
 		}
 		return seen
 	})
-	pane, guard := emitter.PaneOf(bundle), quarantine.BehindOf(bundle, fn.Key, publisher.Config{Connection: fn.Connection, Topic: fn.DeadLetterTopic})
+	pane, guard := emitter.PaneOf(bundle), fn.quarantine(bundle)
 	for i := range fresh {
 		p := &fresh[i]
 		if bundle.Subscription, *pane = p.Message.Subscription, typex.NoFiringPane(); exact {
@@ -182,6 +182,14 @@ func (fn *redeliveryFn) ProcessElement(ctx context.Context, stored state.Provide
 		return worker.Fail(fn.volumes()[journal.Volume()].Add(stored, entry))
 	}
 	return nil
+}
+
+func (fn *redeliveryFn) FinishBundle(ctx context.Context, _ messageOutput) error {
+	return fn.quarantine(worker.BundleOf(ctx)).Finish(ctx)
+}
+
+func (fn *redeliveryFn) quarantine(b *worker.Bundle) *quarantine.Behind {
+	return quarantine.BehindOf(b, fn.Key, publisher.Config{Connection: fn.Connection, Topic: fn.DeadLetterTopic})
 }
 
 func (fn *redeliveryFn) volumes() [2]*state.Bag[[]byte] {

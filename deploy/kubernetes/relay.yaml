@@ -64,5 +64,8 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            # It outlasts the container, so that a message that kills the process is found.
+            - {name: state, mountPath: /var/lib/beampubsub}
       volumes:
         - {name: tmp, emptyDir: {}}
+        - {name: state, emptyDir: {}}

@@ -108,9 +108,16 @@ func TestAMessageThatFailsAStepBeforeStateIsSetAside(t *testing.T) {
 				t.Fatal(err)
 			}
 			ps.Publish("input", pubsubtest.Text("good", "poison", "good")...)
-			s.run(historyBehind(call, ps, ps.Subscription("input"), read...), s.inProcess(), pipelines.AtStop(pipelines.KeepWindows))
+			options := []pipelines.Option{pipelines.AtStop(pipelines.KeepWindows)}
+			if place == "a topic" {
+				options = append(options, pipelines.Restarts(0))
+			}
+			s.run(historyBehind(call, ps, ps.Subscription("input"), read...), s.inProcess(), options...)
 			ps.AwaitAcked("input")
 			s.awaitLine(ps, "[good good]")
+			if redelivered := ps.Stats("input").Redelivered; place == "a topic" && redelivered > 0 {
+				t.Errorf("%d messages came again, as after a restart", redelivered)
+			}
 			if letters := ps.Drain("dead"); len(letters) != 1 {
 				t.Errorf("got %d dead letters, want that of the one bad message", len(letters))
 			}

@@ -5,11 +5,14 @@ package flink
 import (
 	"context"
 	"errors"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/beampubsub/beampubsub/connector"
@@ -47,7 +50,7 @@ func TestMapInWorkerPools(t *testing.T) {
 	s.startPools(testPool)
 	through := func(call func(context.Context, connector.Message) (connector.Message, error)) *beam.Pipeline {
 		p, root := beam.NewPipelineWithRoot()
-		values, failures := process.Map(root, call, source.Read(root, s.Subscription("input"), source.Connect(s.Connection())), process.Timeout(time.Hour))
+		values, failures := process.Map(root, call, source.Read(root, s.Subscription("input"), source.Connect(s.Connection())), process.Timeout(time.Hour), process.Retries(2, time.Second))
 		sink.Write(root, s.Topic("output"), values, sink.Connect(s.Connection()))
 		sink.WriteDeadLetters(root, s.Topic("dead"), failures, sink.Connect(s.Connection()))
 		return p
@@ -68,5 +71,53 @@ func TestMapInWorkerPools(t *testing.T) {
 	s.wantAllCopied()
 	if dead := pubsubtest.Payloads(s.Drain("dead")); len(dead) != 1 || !strings.Contains(dead[0], "it is poison") || s.Stats("input").Backlog != 1 {
 		t.Errorf("the dead letters are %q, and the input is at %+v", dead, s.Stats("input"))
+	}
+}
+
+func init() {
+	register.Function2x2(refuseThirteen)
+	register.Function1x2(keyByData)
+	register.Function2x1(firstOfKey)
+	register.Iter1[string]()
+}
+
+func keyByData(m connector.Message) (key, value string)  { return string(m.Data), "" }
+func firstOfKey(key string, _ func(*string) bool) string { return key }
+
+func refuseThirteen(_ context.Context, batch []string) ([]string, error) {
+	if slices.Contains(batch, "13") {
+		return nil, process.Permanent(errors.New("a constraint refuses it"))
+	}
+	return batch, nil
+}
+
+// The workers are in other processes, and so find the function and its types by name.
+func TestABadRowOfABatchIsSetAside(t *testing.T) {
+	s := newScene(t)
+	if err := s.CreateSubscription("dead", "dead"); err != nil {
+		t.Fatal(err)
+	}
+	s.startPools(testPool)
+	var texts []string
+	for i := range 100 {
+		texts = append(texts, strconv.Itoa(i))
+	}
+	s.Publish("input", pubsubtest.Text(texts...)...)
+	p, root := beam.NewPipelineWithRoot()
+	messages := source.Read(root, s.Subscription("input"), source.Connect(s.Connection()), source.StopWhenIdle(time.Second))
+	keyed := beam.ParDo(root, keyByData, beam.WindowInto(root, window.NewFixedWindows(time.Hour), messages))
+	written, failures := process.MapBatch(root, refuseThirteen, beam.ParDo(root, firstOfKey, beam.GroupByKey(root, keyed)))
+	sink.Write(root, s.Topic("output"), written, sink.Connect(s.Connection()))
+	sink.WriteDeadLetters(root, s.Topic("dead"), failures, sink.Connect(s.Connection()))
+	wait, _ := s.run(p, s.flink())
+	if err := wait(); err != nil {
+		t.Fatal(err)
+	}
+	dead := s.Drain("dead")
+	if written := len(s.Drain("output")); written != 99 || len(dead) != 1 {
+		t.Fatalf("%d rows were written, and %d set aside", written, len(dead))
+	}
+	if letter, err := sink.DecodeDeadLetter(dead[0]); err != nil || string(letter.Message.Data) != `"13"` || letter.Message.Attributes["window_part"] == "" {
+		t.Errorf("got %+v, %v", letter, err)
 	}
 }

@@ -32,7 +32,7 @@ var processes = newTable("process", "function", func(s series) *Process {
 
 		Running:    s.gauge("calls_running", "Calls that have not returned."),
 		Unfinished: s.gauge("messages_unfinished", "Messages that are in a call or wait for one."),
-		Outage:     s.gauge("outage", "Workers that have slowed down because nearly every call fails."),
+		Outage:     s.gauge("outage", "Workers that have slowed down because every call fails."),
 
 		CallSeconds: s.histogram("call_seconds", "Time that a call took, whatever its outcome.",
 			.001, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60),

@@ -145,7 +145,7 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		t.timer.Reset(busyTurn)
 	}
 	t.bundle.Subscription = f.Name()
-	acks.OrderOf(t.bundle, f.Name()).Unordered.Store(!f.Ordered())
+	acks.NoteOrder(t.bundle, f.Name(), f.Ordered())
 	var emitted, late, duplicates int64
 	t.tickets.BeginBatch(f.ledger)
 	defer func() { // Even if a step panics through emit.

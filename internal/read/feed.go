@@ -35,6 +35,8 @@ type feed struct {
 	putOffUntil time.Time
 	// confirm tells the record which of its acks have been answered.
 	confirm func()
+	// stopping reports whether the job was asked to stop.
+	stopping func() bool
 	// keep reports whether it has left the subscriber to the job's next attempt, so
 	// that the restart uses up no delivery attempt. kept says so afterwards.
 	keep func() bool
@@ -69,7 +71,7 @@ func (r *Reader) openFeed(ctx context.Context, in Input) (f *feed, err error) {
 			Strict: r.StrictTimestamps, Grouped: r.Plan.Timing.Has(ackplan.GroupHop), SetsAside: r.DeadLetterTopic != "",
 		},
 	}
-	f.confirm = func() { r.clock.Confirm(f.clock) }
+	f.confirm, f.stopping = func() { r.clock.Confirm(f.clock) }, job.Stopping
 	f.ledger.Note, f.hasPolicy = openNote(ctx, r.Connection, in.Subscription), worker.Lasted[atomic.Bool](b, name)
 	if job.RestartsHere() && f.hasPolicy.Load() {
 		sub.Retain() // An earlier attempt has failed, and more may.
@@ -125,7 +127,7 @@ func (f *feed) Release() {
 // Close implements [worker.Client].
 func (f *feed) Close(ctx context.Context) error {
 	defer f.clock.Close() // Last, since a log can block.
-	defer f.ledger.Note.Close()
+	defer f.ledger.Note.Close(f.stopping())
 	defer f.ledger.Close()
 	defer f.confirm()
 	if f.keep() {

@@ -12,7 +12,6 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 
 	"github.com/beampubsub/beampubsub/connector"
-	"github.com/beampubsub/beampubsub/internal/beam/emitter"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/deadletters"
 	"github.com/beampubsub/beampubsub/internal/logs"
@@ -88,7 +87,7 @@ func (r *Reader) Turn(ctx context.Context, request Request) (watermark mtime.Tim
 	t.bundle.MarkAsSource()
 	t.bundle.OnEnd(func(succeeded bool) { r.quarantine.EndTurn(succeeded, t.finished, t.callsLeft) })
 	r.quarantine.BeginTurn()
-	r.quarantine.Catch(t.bundle, t.tickets, *emitter.OutputOf(t.bundle))
+	r.quarantine.Catch(t.bundle)
 	more, err = t.runGuarded()
 	emittedAll := r.stopped.Load() && !t.callsLeft
 	t.bundle.OnOutcome(func(bool) { r.emittedAll.Store(emittedAll) })
@@ -135,10 +134,10 @@ func (t *turn) run() (more bool, err error) {
 	if err := t.read(callsBefore > 0); err != nil {
 		return false, err
 	}
-	if !t.draining() {
-		if err := t.quarantine.Retry(t.ctx, &t.letters); err != nil {
-			return false, stepsOwn(err)
-		}
+	if t.draining() {
+		t.quarantine.DropRetries()
+	} else if err := t.quarantine.Retry(t.ctx, &t.letters); err != nil {
+		return false, stepsOwn(err)
 	}
 	if _, err := t.letters.Wait(t.ctx); err != nil {
 		return false, err

@@ -9,6 +9,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
 
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
@@ -72,6 +73,11 @@ func (g inCheckpoints) wire(plan *Plan, reads []*read) error {
 	}
 	for _, r := range reads {
 		w.removeRedeliveries(r)
+		for id, step := range r.plan.Steps {
+			if step.Retriable && step.Traced {
+				plan.Rows[id] = rows.Step{Retriable: true}
+			}
+		}
 	}
 	// This moves the numbers of the next steps, so that no checkpoint fits both kinds of graph.
 	beam.Impulse(w.scope)

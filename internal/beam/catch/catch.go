@@ -41,7 +41,7 @@ func Behind(output exec.ElementProcessor, wanted func(id string) bool, handler H
 	}
 	visit = func(link *exec.Node) {
 		if parDo, bare := (*link).(*exec.ParDo); bare && wanted(parDo.PID) {
-			*link = newStep(parDo)
+			*link = wrap(parDo)
 		}
 		switch node := (*link).(type) {
 		case *exec.PCollection:
@@ -63,10 +63,18 @@ func Behind(output exec.ElementProcessor, wanted func(id string) bool, handler H
 	return steps
 }
 
-func newStep(parDo *exec.ParDo) *Step {
+// wrap returns a Step, or the ParDo itself if Beam does not count one of its outputs.
+func wrap(parDo *exec.ParDo) exec.Node {
 	s := &Step{ParDo: parDo, status: field[exec.Status](parDo, "status")}
 	for _, out := range parDo.Out {
-		s.outputs = append(s.outputs, field[int64](out, "bundleElementCount"))
+		counter, _ := out.(*exec.PCollection)
+		if sink, leavesStage := out.(*exec.DataSink); leavesStage {
+			counter = sink.PCol
+		}
+		if counter == nil {
+			return parDo
+		}
+		s.outputs = append(s.outputs, field[int64](counter, "bundleElementCount"))
 	}
 	return s
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
 
-// Steps describes the steps of a pipeline that come behind a grouping or have state, by their transform IDs.
+// Steps describes the steps of a pipeline that come behind a grouping, have state or are Retriable, by their transform IDs.
 type Steps map[string]Step
 
 // A Step is one of [Steps].
@@ -38,6 +38,8 @@ type Step struct {
 	Keeps mtime.Time
 	// NotesLateTimers says that it has [LateTimers].
 	NotesLateTimers bool
+	// Retriable says that it is fused with the removal of redeliveries, and may be given an element again after an error.
+	Retriable bool `json:",omitempty"`
 }
 
 // A Table is what the steps of a job need to name its rows.

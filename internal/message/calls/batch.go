@@ -79,7 +79,7 @@ func (p *Pool[Tag]) halve(b *batch[Tag], now time.Time) {
 	})
 	for _, half := range [...][]*Call[Tag]{first, second} {
 		if len(half) > 0 {
-			p.again = append(p.again, &batch[Tag]{calls: half, record: b.record.Part(now)})
+			p.halves = append(p.halves, &batch[Tag]{calls: half, record: b.record.Part(now)})
 		}
 	}
 }
@@ -92,8 +92,8 @@ type probes struct {
 	count     int
 }
 
-// callsToRetry returns all the calls of b, or its probe.
-func (p *Pool[Tag]) callsToRetry(b *batch[Tag], now time.Time) []*Call[Tag] {
+// callsToTry returns all the calls of b, or its probe.
+func (p *Pool[Tag]) callsToTry(b *batch[Tag], now time.Time) []*Call[Tag] {
 	if len(b.calls) == 1 || now.Before(p.probes.notBefore) || p.guard.Unreachable() || !p.guard.Unexplained(&b.record, now) {
 		return b.calls
 	}

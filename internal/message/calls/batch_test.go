@@ -83,3 +83,21 @@ func TestAnOutageHalvesNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestHalvingGoesAtFullSpeedAfterAnOutage(t *testing.T) {
+	bad := func(n int) bool { return n%100 == 3 }
+	testBatches(t, Config{BatchSize: 500}, func(_ context.Context, batch []int) error {
+		switch time.Sleep(10 * time.Millisecond); {
+		case elapsed() < time.Minute:
+			return &net.OpError{Op: "dial", Err: errFlaky}
+		case slices.ContainsFunc(batch, bad):
+			return &PermanentError{errFlaky}
+		}
+		return nil
+	}, func(t *testing.T, r rig) {
+		r.add(1000, 0)
+		if r.wantFailed(t, 1000, bad); elapsed() > time.Minute+8*time.Second { // One backoff, and a little.
+			t.Errorf("it ended after %v", elapsed())
+		}
+	})
+}

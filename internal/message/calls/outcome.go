@@ -22,6 +22,9 @@ func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time
 		c.group.load.Running--
 		c.group.signal()
 	}
+	if p.guard.DownFor(now) >= shortestSample*2 {
+		p.throttle = throttle{} // An outage says nothing of a rate.
+	}
 	_, permanent := errors.AsType[*PermanentError](err)
 	switch {
 	case err == nil && len(values) > 0 && len(values) != len(t.calls):

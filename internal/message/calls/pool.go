@@ -79,10 +79,10 @@ type Pool[Tag any] struct {
 	goroutines sync.WaitGroup
 
 	mu sync.Mutex
-	// fresh are in no batch yet, and again are due for a retry.
-	fresh     queue[*Call[Tag]]
-	again     queue[*batch[Tag]]
-	retryNext bool
+	// fresh are in no batch yet, again are due for a retry, and halves have not been tried by themselves.
+	fresh         queue[*Call[Tag]]
+	again, halves queue[*batch[Tag]]
+	retryNext     bool
 	// lastOfKey has each key with an unfinished call, and the newest of them.
 	lastOfKey map[Key]*Call[Tag]
 	// tries share the concurrency. abandoned counts those that were written off, and have not returned.

@@ -13,24 +13,9 @@ func (p *Pool[Tag]) nextTry(now time.Time) *try[Tag] {
 	if len(p.tries) >= p.config.Concurrency || p.ctx.Err() != nil || p.failure != nil {
 		return nil
 	}
-	p.dropHalted()
-	// New calls and retries take turns, so that neither starves. In an outage the guard wants the new ones first.
-	hasNew := p.batchIsReady(now)
-	retry := len(p.again) > 0 && (!hasNew || p.retryNext && !p.guard.Down())
-	// Calls that timed out before leave half of the concurrency to the others.
-	retry = retry && (!p.again[0].timedOut || 2*p.hanging < p.config.Concurrency)
-	if !retry && !hasNew || !p.pace(retry, now) {
+	t := p.choose(now)
+	if t == nil {
 		return nil
-	}
-	t := &try[Tag]{began: now}
-	if p.retryNext = !retry; retry {
-		if t.batch = p.again.pop(); t.batch.timedOut {
-			p.hanging++
-		}
-		t.calls = p.callsToRetry(t.batch, now)
-	} else {
-		t.batch = p.newBatch()
-		t.calls = t.batch.calls
 	}
 	for _, c := range t.calls {
 		if c.group.load.Running++; !c.tried {
@@ -42,11 +27,41 @@ func (p *Pool[Tag]) nextTry(now time.Time) *try[Tag] {
 	return t
 }
 
+// choose takes new calls and retries by turns, so that neither starves. In an outage the guard wants the new ones first.
+func (p *Pool[Tag]) choose(now time.Time) *try[Tag] {
+	p.dropHalted()
+	hasNew := p.batchIsReady(now)
+	mayRetry := !hasNew || p.retryNext && !p.guard.Down()
+	var b *batch[Tag]
+	switch {
+	case len(p.halves) > 0 && (!hasNew || p.retryNext): // An answer has led to them, so no outage slows them.
+		if !p.pace(0, now) {
+			return nil
+		}
+		b, p.retryNext = p.halves.pop(), false
+	// Calls that timed out before leave half of the concurrency to the others.
+	case len(p.again) > 0 && mayRetry && (!p.again[0].timedOut || 2*p.hanging < p.config.Concurrency):
+		if !p.pace(p.guard.Pause(true, now), now) {
+			return nil
+		}
+		if b, p.retryNext = p.again.pop(), false; b.timedOut {
+			p.hanging++
+		}
+	case hasNew && p.pace(p.guard.Pause(false, now), now):
+		b, p.retryNext = p.newBatch(), true
+	default:
+		return nil
+	}
+	return &try[Tag]{batch: b, calls: p.callsToTry(b, now), began: now}
+}
+
 // dropHalted clears the front of each queue of the calls that must not start.
 func (p *Pool[Tag]) dropHalted() {
-	for len(p.again) > 0 && slices.ContainsFunc(p.again[0].calls, (*Call[Tag]).halted) {
-		if b := p.again[0]; !p.keepOnly(b, func(c *Call[Tag]) bool { return !c.halted() }) {
-			p.again.pop()
+	for _, q := range [...]*queue[*batch[Tag]]{&p.halves, &p.again} {
+		for len(*q) > 0 && slices.ContainsFunc((*q)[0].calls, (*Call[Tag]).halted) {
+			if !p.keepOnly((*q)[0], func(c *Call[Tag]) bool { return !c.halted() }) {
+				q.pop()
+			}
 		}
 	}
 	for len(p.fresh) > 0 && p.fresh[0].halted() {
@@ -56,10 +71,10 @@ func (p *Pool[Tag]) dropHalted() {
 
 func (c *Call[Tag]) halted() bool { return c.group.halted }
 
-// pace reports whether the rate limit, refusals and an outage let a try start now.
+// pace reports whether the rate limit, refusals and the pause of an outage let a try start now.
 // If not, it has the pool look again when they will.
-func (p *Pool[Tag]) pace(retry bool, now time.Time) bool {
-	gap := max(p.config.Spacing, p.throttle.spacing, p.guard.Pause(retry, now))
+func (p *Pool[Tag]) pace(pause time.Duration, now time.Time) bool {
+	gap := max(p.config.Spacing, p.throttle.spacing, pause)
 	if gap == 0 {
 		return true
 	}

@@ -37,12 +37,16 @@ func (b *Bundle) Step(id string) Step {
 // InTurn reports whether the read's turn goes on. Only then may a held call be finished.
 func (b *Bundle) InTurn() bool { return b.turn != nil }
 
-// Order is what a process knows of a subscription, for steps that get its messages through a shuffle too.
-type Order struct{ Unordered atomic.Bool }
+type order struct{ unordered atomic.Bool }
 
-// OrderOf returns the order of a subscription, given its full name.
-func OrderOf(b *worker.Bundle, subscription string) *Order {
-	return worker.Lasted[Order](b, subscription)
+// NoteOrder tells [IsOrdered] in this process whether a subscription is ordered.
+func NoteOrder(b *worker.Bundle, subscription string, ordered bool) {
+	worker.Lasted[order](b, subscription).unordered.Store(!ordered)
+}
+
+// IsOrdered reports whether m has an ordering key, unless its subscription is known not to follow those.
+func IsOrdered(b *worker.Bundle, m *connector.Message) bool {
+	return m.OrderingKey != "" && !worker.Lasted[order](b, m.Subscription).unordered.Load()
 }
 
 // Origin is a message that is being emitted.

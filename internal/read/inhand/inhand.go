@@ -147,10 +147,12 @@ func hashOf(m *connector.Message) uint64 {
 	return max(xxhash.Sum64String(m.ID)^uint64(m.PublishTime.UnixNano()), 1)
 }
 
-// Close says that the process is alive after its reader has ended.
-func (n *Note) Close() {
+// Close says that the process has outlived its reader. A stop also ends a row of deaths.
+func (n *Note) Close(stopped bool) {
 	if p := n.page.Load(); p != nil {
-		p.endRun()
+		if p.endRun(); stopped {
+			p.deaths.Store(0)
+		}
 	}
 }
 

@@ -7,20 +7,30 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/exec"
+	"github.com/googleapis/gax-go/v2"
+
 	"github.com/beampubsub/beampubsub/connector"
+	"github.com/beampubsub/beampubsub/internal/beam/catch"
+	"github.com/beampubsub/beampubsub/internal/beam/rows"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/client/publisher"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
 // Behind is the quarantine of the step that removes a read's redeliveries, to which the
-// steps of an exact job are fused. It is for one bundle. It cannot keep a message
-// back, so it blames one on which a step fails twice while others pass.
+// steps of an exact job are fused. It is for one bundle, at whose end it retries what has
+// failed. Where the job must restart, it cannot keep a message back, so it blames one on
+// which a step fails twice while others pass.
 type Behind struct {
 	bundle      *worker.Bundle
 	emitting    *acks.Origin
 	key         string
 	deadLetters publisher.Config
+
+	// retrier is the subtask's, and has begun this bundle if catching.
+	retrier  *retrier
+	catching bool
 
 	suspects *suspects
 	caution
@@ -40,6 +50,7 @@ func BehindOf(b *worker.Bundle, readKey string, deadLetters publisher.Config) *B
 			bundle: b, emitting: &acks.Of(b).Emitting, key: readKey, deadLetters: deadLetters,
 			suspects: worker.Lasted[suspects](b, readKey+"/behind"), began: time.Now(), detail: "a step behind process.Map failed",
 		}
+		q.retrier = worker.Shared[retrier](b, readKey+"/"+b.Task())
 		q.caution = q.suspects.caution(q.began)
 		b.OnEnd(q.end)
 	}
@@ -54,16 +65,55 @@ func (q *Behind) Pass(ctx context.Context, m *connector.Message, emit func()) (e
 			return worker.Fail(sendLetter(ctx, q.key, q.deadLetters, m, known.detail))
 		}
 	}
-	defer func() {
-		if panicked := recover(); panicked != nil {
-			step, cause, trace := FailureOf(panicked, q.emitting)
-			q.detail = step + " failed: " + cause
-			err = fmt.Errorf("%w\n%s", worker.Fail(accusation(messageID{m.Subscription, q.emitting.Message.ID}, step, cause, q.hasPlace)), trace)
-		}
-	}()
+	if q.deadLetters.Topic != "" {
+		q.catch(ctx)
+		q.retrier.beforeEmit(m)
+	}
+	defer q.accuseIfPanicking(&err)
 	q.emitted, q.hasPlace, *q.emitting = append(q.emitted, id), m.DeliveryAttempt > 0 || q.deadLetters.Topic != "", acks.Origin{Message: m}
 	emit()
 	q.emitting.Message = nil
+	return nil
+}
+
+// accuseIfPanicking must be deferred.
+func (q *Behind) accuseIfPanicking(err *error) {
+	if panicked := recover(); panicked != nil {
+		step, cause, trace := FailureOf(panicked, q.emitting)
+		q.detail = step + " failed: " + cause
+		m := q.emitting.Message
+		*err = fmt.Errorf("%w\n%s", worker.Fail(accusation(messageID{m.Subscription, m.ID}, step, cause, q.hasPlace)), trace)
+	}
+}
+
+func (q *Behind) catch(ctx context.Context) {
+	if table := rows.TableOf(ctx); !q.catching && table != nil {
+		q.catching = true
+		q.retrier.beginBundle(q.bundle, func(id string) bool { return table.Steps[id].Retriable },
+			func(*catch.Step, *exec.FullValue, *connector.Message) (*acks.Hold, bool) { return nil, q.catching })
+	}
+}
+
+// longestFinish is how long a bundle retries. In an outage the job then restarts.
+const longestFinish = 6 * time.Second
+
+// Finish is for the end of the bundle. It returns once each element that has failed has passed, or has a dead letter.
+func (q *Behind) Finish(ctx context.Context) (err error) {
+	defer func() { q.catching = false }() // A step behind process.Map can still fail.
+	defer q.accuseIfPanicking(&err)
+	for began := time.Now(); q.catching && !q.retrier.idle(); {
+		if err := gax.Sleep(ctx, stepPatience.Backoff/2); err != nil {
+			return err
+		}
+		if err := q.retrier.round(ctx, time.Since(began) > longestFinish, func(r *retry) error {
+			return worker.Fail(sendLetter(ctx, q.key, q.deadLetters, r.message, r.detail))
+		}); err != nil {
+			if step, cause, found := worker.StepErrorIn(err.Error()); found {
+				q.detail = step + " failed: " + cause
+			}
+			return err
+		}
+	}
 	return nil
 }
 
@@ -77,6 +127,7 @@ func (q *Behind) end(succeeded bool) {
 		q.suspects.passed(len(q.emitted), q.began, now)
 		return
 	}
+	q.retrier.DropRetries()
 	at := slices.IndexFunc(q.emitted, func(m messageID) bool { return q.emitting.Message != nil && m.id == q.emitting.Message.ID })
 	if at < 0 {
 		return

@@ -1,6 +1,6 @@
 // Package quarantine finds the one message on which a step fails, or that kills the process.
 //
-// Where it can, it retries the step while the job runs on: see retries.go. Otherwise
+// Where it can, it retries the step while the job runs on: see retrier.go. Otherwise
 // the job fails, and the quarantine makes the restart useful. It keeps that suspect
 // back when it comes again, tries it in a turn of its own, and if it fails there too,
 // puts it where failures go.
@@ -42,13 +42,12 @@ type Quarantine struct {
 	trialBegan time.Time
 	// hasPolicy says which subscriptions have a dead-letter policy.
 	hasPolicy map[string]bool
-	// notes are by subscription, and retries by transform ID.
-	notes   map[string]*inhand.Note
-	retries map[string]*retries
+	// notes are by subscription.
+	notes map[string]*inhand.Note
+	retrier
 
 	// Of the current turn.
 	caution
-	catcher
 	began time.Time
 }
 
@@ -66,7 +65,7 @@ func (s *suspectInHand) id() messageID { return messageID{s.from.From.Name(), s.
 func New(b *worker.Bundle, readKey string, deadLetters publisher.Config) *Quarantine {
 	return &Quarantine{
 		key: readKey, deadLetters: deadLetters, suspects: readersSuspects(b, readKey),
-		hasPolicy: map[string]bool{}, notes: map[string]*inhand.Note{}, retries: map[string]*retries{},
+		hasPolicy: map[string]bool{}, notes: map[string]*inhand.Note{},
 	}
 }
 
@@ -75,15 +74,6 @@ func (q *Quarantine) Watch(subscription string, note *inhand.Note) {
 	if q.notes[subscription] = note; q.deadLetters.Topic != "" {
 		note.Begin()
 	}
-}
-
-// Emit calls emit, which gives m to the steps.
-func (q *Quarantine) Emit(m *connector.Message, note *inhand.Note, emit func()) {
-	if q.current = m; len(q.steps) > 0 && (m.DeliveryAttempt > 0 || q.deadLetters.Topic != "") {
-		q.digest = digestOf(m)
-	}
-	defer note.Hold(m, inhand.Steps).Release()
-	emit()
 }
 
 // readersSuspects are those of all of a read's readers in this process, since a message can come again to any.
@@ -232,19 +222,20 @@ func (q *Quarantine) getRidOf(ctx context.Context, s *suspectInHand, detail stri
 func sendLetter(ctx context.Context, readKey string, to publisher.Config, m *connector.Message, detail string) error {
 	letters := deadletters.Group{Key: readKey, Settings: to}
 	defer letters.End()
-	err := letters.Add(ctx, connector.Failure{Message: *m, Reason: connector.Unprocessable, Detail: detail}, metrics.ForSink(to.Topic))
+	err := addLetter(ctx, &letters, m, detail)
 	if err == nil {
 		_, err = letters.Wait(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("message %q: %w", m.ID, err)
 	}
-	logLetter(m, to.Topic, detail)
 	return nil
 }
 
-func logLetter(m *connector.Message, topic, detail string) {
+func addLetter(ctx context.Context, letters *deadletters.Group, m *connector.Message, detail string) error {
+	topic := letters.Settings.Topic
 	logs.Warn("a message keeps failing, and goes to the dead-letter topic", "subscription", m.Subscription, "message", m.ID, "topic", topic, "why", fmt.Sprintf("%.1000s", detail))
+	return letters.Add(ctx, connector.Failure{Message: *m, Reason: connector.Unprocessable, Detail: detail}, metrics.ForSink(topic))
 }
 
 // leaveToPolicy hands a message back each time that it comes, until the service forwards it.
