@@ -15,6 +15,7 @@ import (
 	"github.com/beampubsub/beampubsub/benchmark/internal/job"
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/testkit/googleemulator"
+	"github.com/beampubsub/beampubsub/internal/testkit/postgres"
 	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
@@ -51,7 +52,8 @@ func TestEveryContenderCompletesEveryScenario(t *testing.T) {
 			if p.built = built; err == nil {
 				err = p.carryOut(t.Context(), &out, io.Discard)
 			}
-			if err != nil && strings.Contains(err.Error(), googleemulator.ErrNotInstalled.Error()) && os.Getenv("CI") == "" {
+			missing := errors.Is(err, postgres.ErrNotInstalled) || err != nil && strings.Contains(err.Error(), googleemulator.ErrNotInstalled.Error())
+			if missing && os.Getenv("CI") == "" {
 				t.Skip(err)
 			}
 			if err != nil {
@@ -125,6 +127,38 @@ func TestAnIncompleteRunIsRefused(t *testing.T) {
 	}
 }
 
+func TestAWrongTableIsRefused(t *testing.T) {
+	database, err := startDatabase(t.Context())
+	if errors.Is(err, postgres.ErrNotInstalled) && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer database.Close()
+	s, table := scenario{Messages: distinct, Bytes: 8, Database: database.URL()}, job.Table{URL: database.URL()}
+	whole, err := s.inputs()
+	if err := errors.Join(err, table.Setup(t.Context())); err != nil {
+		t.Fatal(err)
+	}
+	defer table.Close()
+	for i := range whole {
+		whole[i].ID = whole[i].Attributes[idAttribute]
+	}
+	for _, step := range []struct {
+		add  []connector.Message
+		want string
+	}{{whole[1:], "0 exact copies of message 0"}, {whole, ""}, {pubsubtest.Text("stray"), "the output has 1001 messages"}} {
+		if _, err := table.Call(t.Context(), step.add); err != nil {
+			t.Fatal(err)
+		}
+		err := (&server{scenario: s, templates: whole}).verifyTable(t.Context())
+		if (err == nil) != (step.want == "") || err != nil && !strings.Contains(err.Error(), step.want) {
+			t.Errorf("got %v, want %q", err, step.want)
+		}
+	}
+}
+
 func TestWrongFlagsAreExplained(t *testing.T) {
 	for args, want := range map[string]string{
 		"-scenarios smal":                   `no scenario "smal": choose from small,`,
@@ -164,13 +198,13 @@ func TestFiguresReplaceTheMarkedPartOfEachPage(t *testing.T) {
 	root := t.TempDir()
 	page := []byte("above\n" + beginMarker + "stale\n" + endMarker + "\nbelow\n")
 	err := errors.Join(os.Mkdir(filepath.Join(root, "docs"), 0o755), os.WriteFile(filepath.Join(root, "README.md"), page, 0o644),
-		os.WriteFile(filepath.Join(root, "docs", "performance.md"), page, 0o644), r.writeDocs(root))
+		os.WriteFile(filepath.Join(root, "docs", "performance.md"), append(page, callsMarker+"stale\n"+endMarker...), 0o644), r.writeDocs(root))
 	if err != nil {
 		t.Fatal(err)
 	}
 	for name, wants := range map[string][]string{
 		"README.md":            {"above\n", "20% of the CPU", "2.5 times", "80% of its peak memory", "\nbelow\n"},
-		"docs/performance.md":  {"| 5.00 (2.50–10.0) | 123,000 (", "peak memory, MiB | 120 | 0.80 |"},
+		"docs/performance.md":  {"| 5.00 (2.50–10.0) | 123,000 (", "peak memory, MiB | 120 | 0.80 |", "batches of 500 | 5.00 | 0.20 | 2.47 |"},
 		"docs/performance.svg": {">123,000<"},
 	} {
 		text, _ := os.ReadFile(filepath.Join(root, name))
@@ -183,8 +217,23 @@ func TestFiguresReplaceTheMarkedPartOfEachPage(t *testing.T) {
 	if err := xml.Unmarshal([]byte(r.chart()), new(struct{})); err != nil {
 		t.Errorf("the chart is not XML: %v", err)
 	}
-	if err := replaceMarked(filepath.Join(root, "docs", "performance.svg"), ""); err == nil {
+	if err := replaceMarked(filepath.Join(root, "docs", "performance.svg"), beginMarker, ""); err == nil {
 		t.Error("a page without markers was accepted")
+	}
+}
+
+func TestTheCallsAreWrittenWithoutTheRest(t *testing.T) {
+	p, err := parsePlan([]string{"-write", "-scenarios", callScenarios}, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := results{scenarios: p.scenarios, samples: map[pairing][]sample{}}
+	r.add("postgres", ours, sample{microsEach: 7})
+	root, kept := t.TempDir(), beginMarker+"kept\n"+endMarker
+	page := filepath.Join(root, "docs", "performance.md")
+	err = errors.Join(os.Mkdir(filepath.Dir(page), 0o755), os.WriteFile(page, []byte(kept+callsMarker+endMarker), 0o644), r.writeDocs(root))
+	if text, _ := os.ReadFile(page); err != nil || !strings.HasPrefix(string(text), kept) || !strings.Contains(string(text), "| 7.00 |") {
+		t.Errorf("got %v, and:\n%s", err, text)
 	}
 }
 

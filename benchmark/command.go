@@ -53,7 +53,7 @@ func command(s scenario, c contender, built programs, address string, flink clus
 
 func rivalCommand(s scenario, c contender, program, address string) (*exec.Cmd, error) {
 	r := job.Rival{
-		Address: address, TLS: s.TLS, Step: s.Step, Ordered: s.Ordered, Window: s.Window,
+		Address: address, TLS: s.TLS, Step: s.Step, Ordered: s.Ordered, Window: s.Window, Database: s.Database,
 		Bare: c == bare, OneConnection: c == googleShared, Streams: fixedStreams[c],
 	}
 	if c == googleEager {
@@ -76,7 +76,7 @@ func self(r role) (*exec.Cmd, error) {
 // environment leaves out what could send a client to another server, or change its defaults.
 func environment() []string {
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return slices.ContainsFunc([]string{"PUBSUB_", "GOOGLE_", "BEAMPUBSUB_", "GOGC=", "GOMEMLIMIT="}, func(prefix string) bool {
+		return slices.ContainsFunc([]string{"PUBSUB_", "GOOGLE_", "BEAMPUBSUB_", "PG", "GOGC=", "GOMEMLIMIT="}, func(prefix string) bool {
 			return strings.HasPrefix(variable, prefix)
 		})
 	})

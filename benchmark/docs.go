@@ -8,31 +8,40 @@ import (
 	"strings"
 )
 
+// callScenarios have tables of their own, so that they can be measured without the rest.
+const callScenarios = "calls,postgres"
+
 // writeDocs puts the figures between their markers, and draws the chart.
 func (r *results) writeDocs(root string) error {
+	page := filepath.Join(root, "docs", "performance.md")
+	calls, rest := r.split(strings.Split(callScenarios, ","))
+	if err := replaceMarked(page, callsMarker, calls.ratios()+"\n"+calls.tables()); err != nil || len(rest.scenarios) == 0 {
+		return err
+	}
 	return errors.Join(
 		os.WriteFile(filepath.Join(root, "docs", "performance.svg"), []byte(r.chart()), 0o644),
-		replaceMarked(filepath.Join(root, "docs", "performance.md"), r.ratios()+"\n"+r.tables()),
-		replaceMarked(filepath.Join(root, "README.md"), r.headline()),
+		replaceMarked(page, beginMarker, rest.ratios()+"\n"+rest.tables()),
+		replaceMarked(filepath.Join(root, "README.md"), beginMarker, r.headline()),
 	)
 }
 
 const (
 	beginMarker = "<!-- Written by go run ./benchmark -write -->\n"
+	callsMarker = "<!-- Written by go run ./benchmark -write -scenarios " + callScenarios + " -->\n"
 	endMarker   = "<!-- End of the benchmark's figures -->"
 )
 
-func replaceMarked(path, text string) error {
+func replaceMarked(path, marker, text string) error {
 	page, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	before, rest, _ := strings.Cut(string(page), beginMarker)
+	before, rest, _ := strings.Cut(string(page), marker)
 	_, after, found := strings.Cut(rest, endMarker)
 	if !found {
-		return fmt.Errorf("%s has no place for the figures: add the lines %q and %q", path, strings.TrimSpace(beginMarker), endMarker)
+		return fmt.Errorf("%s has no place for the figures: add the lines %q and %q", path, strings.TrimSpace(marker), endMarker)
 	}
-	return os.WriteFile(path, []byte(before+beginMarker+text+endMarker+after), 0o644)
+	return os.WriteFile(path, []byte(before+marker+text+endMarker+after), 0o644)
 }
 
 func (r *results) headline() string {

@@ -21,12 +21,15 @@ func init() {
 }
 
 // runPipeline does a step as a user's own program would, with the library.
-func runPipeline(ctx context.Context, work job.Step, address string) error {
+func runPipeline(ctx context.Context, load scenario, address string) error {
 	connection := connector.Connection{Emulator: address}
 	p, s := beam.NewPipelineWithRoot()
 	elements := source.Read(s, job.InputSubscription, source.Connect(connection))
 	options := []sink.Option{sink.Connect(connection)}
-	switch work {
+	switch load.Step {
+	case job.Insert:
+		calling.MapBatchWith(s, &job.Table{URL: load.Database}, elements, calling.BatchSize(job.BatchSize), calling.Concurrency(job.Connections))
+		return pipelines.Run(ctx, p)
 	case job.Call:
 		elements, _ = calling.Map(s, job.Wait, elements, calling.Concurrency(job.CallConcurrency))
 	case job.Heavy:

@@ -118,8 +118,8 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 		return p, errors.New("-repeats must be at least 1")
 	case !(*scale > 0 && *scale <= 100):
 		return p, errors.New("-scale must be above 0 and at most 100")
-	case p.write && (*picked != "" || *only != ""):
-		return p, errors.New("-write replaces every figure, so it cannot go with -scenarios or -contenders")
+	case p.write && (*picked != "" && *picked != callScenarios || *only != ""):
+		return p, errors.New("-write replaces whole tables, so it cannot go with -contenders, or with -scenarios other than " + callScenarios)
 	case p.write && (*scale != 1 || p.repeats < 3 || p.built.beampubsub != ""):
 		return p, errors.New("-write publishes full runs of the checkout, so it cannot go with -scale, -binary or fewer than 3 repeats")
 	}

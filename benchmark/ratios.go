@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/beampubsub/beampubsub/benchmark/internal/job"
@@ -59,7 +60,15 @@ func (r *results) jobRatios() string {
 			})
 		}
 	}
-	return table(rows, "Job", "CPU, µs a message", "Times Google's client", "Times the relay of 256 B", "Messages/s, times Google's client")
+	heads := []string{"Job", "CPU, µs a message", "Times Google's client", "Times the relay of 256 B", "Messages/s, times Google's client"}
+	if r.small(ours, cpu) == 0 {
+		const relayColumn = 3
+		heads = slices.Delete(heads, relayColumn, relayColumn+1)
+		for i, row := range rows {
+			rows[i] = slices.Delete(row, relayColumn, relayColumn+1)
+		}
+	}
+	return table(rows, heads...)
 }
 
 func (r *results) archiveRatios() string {

@@ -24,6 +24,22 @@ func (r *results) add(scenario string, c contender, s sample) {
 	r.samples[key] = append(r.samples[key], s)
 }
 
+// split returns the results of the named scenarios, and those of the others.
+func (r *results) split(names []string) (named, others *results) {
+	named, others = &results{host: r.host, samples: map[pairing][]sample{}}, &results{host: r.host, samples: map[pairing][]sample{}}
+	for _, s := range r.scenarios {
+		side := others
+		if slices.Contains(names, s.Name) {
+			side = named
+		}
+		side.scenarios = append(side.scenarios, s)
+		for _, c := range s.contenders {
+			side.samples[pairing{s.Name, c}] = r.samples[pairing{s.Name, c}]
+		}
+	}
+	return named, others
+}
+
 // A measure picks one number of a sample.
 type measure func(sample) float64
 

@@ -27,5 +27,5 @@ func play(ctx context.Context, encoded string) error {
 	if r.Scenario.History != "" {
 		return runWindowed(ctx, r.Scenario, r.Address)
 	}
-	return runPipeline(ctx, r.Scenario.Step, r.Address)
+	return runPipeline(ctx, r.Scenario, r.Address)
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/beampubsub/beampubsub/benchmark/internal/job"
 )
 
 // sample is the outcome of one run.
@@ -39,6 +41,14 @@ func run(ctx context.Context, s scenario, c contender, built programs) (_ sample
 		return sample{}, err
 	}
 	defer os.RemoveAll(s.Dir)
+	if s.Step == job.Insert {
+		database, err := startDatabase(ctx)
+		if err != nil {
+			return sample{}, err
+		}
+		defer database.Close()
+		s.Database = database.URL()
+	}
 	var flink cluster
 	if s.Flink && c.isOurs() {
 		var stop func()

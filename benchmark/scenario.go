@@ -89,6 +89,8 @@ type scenario struct {
 	Replay    bool
 	// Dir is a new folder for each run.
 	Dir string
+	// Database is the URL of a new PostgreSQL for each run of the step Insert.
+	Database string
 
 	realJob    bool // It has a row in the table of jobs.
 	title      string
@@ -110,6 +112,7 @@ func allScenarios() []scenario {
 		{Name: "avro", title: "The same in Avro", Messages: 400_000, Step: job.Avro, PublishDelay: delay, contenders: both, realJob: true},
 		{Name: "heavy", title: "A CPU-heavy step", Messages: 40_000, Bytes: 256, Step: job.Heavy, PublishDelay: delay, contenders: []contender{ours, oursOneCore, google}, realJob: true},
 		{Name: "calls", title: "A call of 50 ms for each, 1,000 at once", Messages: 300_000, Bytes: 256, Step: job.Call, PublishDelay: delay, contenders: both, realJob: true, once: true},
+		{Name: "postgres", title: "A row in PostgreSQL for each, in batches of 500", Messages: 500_000, Bytes: 256, Step: job.Insert, contenders: both, realJob: true},
 		{Name: "window", title: "A live count of 100,000 keys", Messages: 1_000_000, Live: 40_000, Keys: 100_000, Window: 10 * time.Second, Bytes: 256, PublishDelay: delay, contenders: both, realJob: true, once: true},
 		{Name: "flink", title: "A relay on Flink", Messages: 1_000_000, Bytes: 256, PublishDelay: delay, Flink: true, contenders: both, realJob: true, once: true},
 		{Name: "count", title: "A backlog counted, to the last delivery", Messages: 1_000_000, Window: time.Second, Bytes: 256, PublishDelay: delay, contenders: alone, once: true},

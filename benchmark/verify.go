@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"strings"
@@ -17,6 +18,9 @@ func (s scenario) keepsOutput() bool { return s.Window > 0 || s.Emulator || s.to
 func (s *server) verify() error {
 	if stats := s.progress(); stats.Acked != s.total() || stats.Backlog > 0 {
 		return fmt.Errorf("%d of %d messages were acked", stats.Acked, s.total())
+	}
+	if s.Step == job.Insert {
+		return s.verifyTable(context.Background())
 	}
 	if s.FileBytes > 0 && !s.Replay {
 		return s.verifyArchive()

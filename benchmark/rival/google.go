@@ -40,6 +40,9 @@ func runByGoogle(ctx context.Context, in, out *grpc.ClientConn, r job.Rival) err
 	if r.Window > 0 {
 		return countByGoogle(ctx, subscriber, publisher, r.Window)
 	}
+	if r.Step == job.Insert {
+		return insertByGoogle(ctx, subscriber, r.Database)
+	}
 	// Flow control cannot be the bound on calls, since it would count the time until the publish is done too.
 	calling := make(chan struct{}, job.CallConcurrency)
 	return subscriber.Receive(ctx, func(ctx context.Context, m *pubsub.Message) {

@@ -50,4 +50,6 @@ type Rival struct {
 	Ordered bool
 	// Window makes the job a count.
 	Window time.Duration
+	// Database is the URL for the step Insert.
+	Database string
 }

@@ -23,6 +23,8 @@ const (
 	Heavy Step = "heavy" // work for the CPU
 	JSON  Step = "json"  // an order is decoded, changed and encoded
 	Avro  Step = "avro"  // the same, between topics with a schema
+
+	Insert Step = "insert" // a row in PostgreSQL, in place of a publish
 )
 
 // How long a call takes, and how many run at once.
