@@ -74,7 +74,7 @@ func (s *shop) startJob() *testbinary.Process {
 
 // sell publishes two orders for each of 200 good stores and of the refused ones, in each
 // of the given minutes past nine.
-func (s *shop) sell(minutes ...time.Duration) {
+func (s *shop) sell(minutes ...int) {
 	stores := slices.Clone(refusedStores)
 	for i := range 200 {
 		stores = append(stores, fmt.Sprint("store-", i))
@@ -83,7 +83,7 @@ func (s *shop) sell(minutes ...time.Duration) {
 	for _, minute := range minutes {
 		for _, store := range slices.Repeat(stores, 2) {
 			s.orders++
-			order, at := Order{store, int64(s.orders)}, nine.Add(minute*time.Minute+time.Duration(s.orders%60)*time.Second)
+			order, at := Order{store, int64(s.orders)}, nine.Add(time.Duration(60*minute+s.orders%60)*time.Second)
 			data, err := json.Marshal(order)
 			s.must(err)
 			messages = append(messages, connector.Message{Data: data, Attributes: map[string]string{"time": at.Format(time.RFC3339)}})
