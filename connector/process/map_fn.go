@@ -192,13 +192,14 @@ func (fn *mapFn) settle(ctx context.Context, end acks.TurnEnd) error {
 // or until a stop has cancelled the calls and no more will come.
 func (fn *mapFn) await(ctx context.Context, b *backlog, timeout <-chan time.Time, enough func(left calls.Load) bool) error {
 	var stuck <-chan time.Time
+	limit := max(longestStall, 2*fn.Config.Timeout)
 	for cancelled, before := fn.pool.cancelled.Done(), 0; ; {
 		left, err := fn.emitFinished(b)
 		if err != nil || enough(left) || cancelled == nil && left.Running == 0 {
 			return err
 		}
 		if fn.bundle.Runner.Checkpoints && left.Unfinished != before {
-			stuck, before = time.After(longestStall), left.Unfinished
+			stuck, before = time.After(limit), left.Unfinished
 		}
 		select {
 		case <-b.Changed():
@@ -207,7 +208,7 @@ func (fn *mapFn) await(ctx context.Context, b *backlog, timeout <-chan time.Time
 		case <-timeout:
 			return nil
 		case <-stuck:
-			return worker.Fail(fmt.Errorf("no call of %s has succeeded for %v, and a checkpoint cannot wait much longer; its %d elements will come again", fn.Config.Name, longestStall, left.Unfinished))
+			return worker.Fail(fmt.Errorf("no call of %s has succeeded for %v, and a checkpoint cannot wait much longer; its %d elements will come again", fn.Config.Name, limit, left.Unfinished))
 		case <-fn.pool.gaveUp.Done():
 			_, err := fn.emitFinished(b)
 			return err
@@ -230,7 +231,8 @@ func (fn *mapFn) emitFinished(b *backlog) (calls.Load, error) {
 		}
 		switch {
 		case c.Tag.hold == nil:
-			b.awaited, fn.stalled = b.awaited-1, fn.stalled || c.Err != nil
+			_, atOnce := errors.AsType[*calls.PermanentError](c.Err)
+			b.awaited, fn.stalled = b.awaited-1, fn.stalled || c.Err != nil && !atOnce
 		case fn.holds.InTurn():
 			fn.holds.FinishCall(c.Tag.hold)
 		default:
@@ -244,7 +246,7 @@ func (fn *mapFn) emitFinished(b *backlog) (calls.Load, error) {
 	return left, nil
 }
 
-var errNilResult = errors.New("the function returned a nil pointer and no error: return process.ErrSkip to filter a message out")
+var errNilResult = Permanent(errors.New("the function returned a nil pointer and no error: return process.ErrSkip to filter a message out"))
 
 // emit passes on an error of the transforms that follow as it is.
 func (fn *mapFn) emit(c *calls.Call[element]) error {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -224,4 +225,21 @@ func TestStopAfterWaitsForWhatTheLastRunCounted(t *testing.T) {
 	if err := wait(); err != nil || s.Stats("input").Backlog > 0 {
 		t.Errorf("got %v, and the next job would find %+v", err, s.Stats("input"))
 	}
+}
+
+// Nothing reads the failures, so one would end the job.
+func TestABundleWaitsOutAnOutageOnlyAsLongAsACheckpointCan(t *testing.T) {
+	onlyIfLong(t)
+	s := newScene(t)
+	s.Timeout = 8 * time.Minute // Well under the checkpoint's timeout, which would restart the job too.
+	call := func(_ context.Context, m connector.Message) (connector.Message, error) {
+		if s.Stats("input").Redelivered == 0 {
+			return m, &net.OpError{Op: "dial", Err: errors.New("refused")}
+		}
+		return m, nil
+	}
+	s.Publish("input", pubsubtest.Text("a")...)
+	s.run(historyBehind(call, s.Kit, s.Subscription("input")), s.inProcess(), pipelines.AtStop(pipelines.KeepWindows))
+	s.AwaitAcked("input")
+	s.awaitLine(s.Kit, "[a]")
 }

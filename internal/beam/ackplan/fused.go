@@ -26,7 +26,9 @@ func (g *Graph) fusedSteps(r *read) map[string]acks.Step {
 			Apart:     !g.leadsToShuffle(r, step) && (!r.plan.Recorded() || r.plan.Outlasts),
 			Retriable: !own && !asserts(step) && step.DoFn.FinishBundleFn() == nil,
 		}
-		d.Sole = d.Traced && g.first(others, r.shufflesOnItsWay) == nil
+		// A Map holds every element, and so sees when a message has several. Any other step holds only those that fail.
+		mayDivide := func(before *graph.MultiEdge) bool { return before != step && !makesCalls(step) && makesSeveral(before) }
+		d.Sole = d.Traced && g.first(others, r.shufflesOnItsWay) == nil && g.first(g.before(step), mayDivide) == nil
 		steps[transformID(step)] = d
 	}
 	return steps
@@ -41,6 +43,16 @@ func (g *Graph) leadsToShuffle(r *read, step *graph.MultiEdge) bool {
 func makesCalls(step *graph.MultiEdge) bool {
 	name, _ := ours(step)
 	return name == "process.mapFn"
+}
+
+// makesSeveral reports whether a user's step can make several elements of one: by an emitter, or for each of its windows.
+func makesSeveral(step *graph.MultiEdge) bool {
+	if _, own := ours(step); own || step.DoFn == nil {
+		return false
+	}
+	_, _, emits := step.DoFn.ProcessElementFn().Emits()
+	_, seesWindow := step.DoFn.ProcessElementFn().Window()
+	return emits || seesWindow || len(step.Input) > 1
 }
 
 // isMemoryless reports whether the step can put nothing of one element into the output for another:
