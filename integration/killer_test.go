@@ -9,9 +9,12 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/transforms/filter"
 
 	"github.com/beampubsub/beampubsub/connector"
 	calling "github.com/beampubsub/beampubsub/connector/process"
@@ -25,7 +28,12 @@ import (
 // killerVariable makes this test binary a relay that some messages kill. It holds a broker's address and a step.
 const killerVariable = "BEAMPUBSUB_TEST_KILLED_RELAY"
 
-func init() { register.Function1x1(dieOnKiller) }
+func init() {
+	register.Function1x1(dieOnKiller)
+	register.Function1x1(textOfMessage)
+}
+
+func textOfMessage(m connector.Message) string { return string(m.Data) }
 
 func dieOnKiller(m connector.Message) connector.Message {
 	if strings.HasPrefix(string(m.Data), "killer") {
@@ -42,14 +50,22 @@ func killedRelay(address, step string) int {
 	}
 	p, s := beam.NewPipelineWithRoot()
 	messages := source.Read(s, names.Subscription(inSubscription), options...)
-	if step == "batches" {
+	switch step {
+	case "failures":
+		var failures beam.PCollection
+		messages, failures = calling.Map(s, func(_ context.Context, m connector.Message) (connector.Message, error) { return dieOnKiller(m), nil }, messages)
+		sink.WriteDeadLetters(s, names.Topic(deadTopic), failures, sink.Connect(connection))
+	case "windows":
+		texts := beam.ParDo(s, textOfMessage, beam.ParDo(s, dieOnKiller, messages))
+		messages = filter.Distinct(s, beam.WindowInto(s, window.NewFixedWindows(30*time.Minute), texts))
+	case "batches":
 		messages, _ = calling.MapBatch(s, func(_ context.Context, batch []connector.Message) ([]connector.Message, error) {
 			for _, m := range batch {
 				dieOnKiller(m)
 			}
 			return batch, nil
 		}, messages)
-	} else {
+	default:
 		messages = beam.ParDo(s, dieOnKiller, messages)
 	}
 	sink.Write(s, names.Topic(outTopic), messages, sink.Connect(connection))
@@ -59,11 +75,11 @@ func killedRelay(address, step string) int {
 
 func TestAMessageThatKillsTheProcessCostsOnlyItself(t *testing.T) {
 	t.Parallel()
-	for step, c := range map[string]struct{ messages, killers int }{"plain": {5000, 3}, "letters": {5000, 1}, "batches": {1000, 1}} {
+	for step, c := range map[string]struct{ messages, killers int }{"plain": {5000, 3}, "letters": {5000, 1}, "batches": {1000, 1}, "failures": {1000, 1}, "windows": {1000, 1}} {
 		t.Run(step, func(t *testing.T) {
 			t.Parallel()
 			var policy []pubsubtest.SubscriptionOption
-			if step != "letters" {
+			if step != "letters" && step != "failures" {
 				policy = append(policy, pubsubtest.DeadLetterPolicy(deadTopic, 5))
 			}
 			ps := pubsubtest.New(t, pubsubtest.Topic(deadTopic, deadSubscription), pubsubtest.Topic(outTopic, "out"), pubsubtest.Subscription(inTopic, inSubscription, policy...))

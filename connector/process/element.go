@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -29,9 +30,10 @@ type element struct {
 	origin *connector.Message
 	// hold is on that message, or nil if the call must finish within its bundle.
 	hold *acks.Hold
-	// note has that message while it is in a call. It may be nil.
-	note *inhand.Note
-	turn int
+	// note has that message while it is in a call, and may be nil. kills says that it blames the message.
+	note  *inhand.Note
+	kills bool
+	turn  int
 }
 
 // message returns the element if it is a message, and otherwise what is known of the one that it was made from.
@@ -80,6 +82,9 @@ func (e *element) asFailed() connector.Message {
 // callWith gives fn the elements of each try, and each of them a span. The first span is in the call's context.
 func callWith(fn function, tracer *tracing.Tracer) calls.Func[element] {
 	return func(ctx context.Context, batch []*calls.Call[element]) (results []any, err error) {
+		if slices.ContainsFunc(batch, func(c *calls.Call[element]) bool { return c.Tag.kills }) {
+			return nil, Permanent(errors.New(inhand.Detail))
+		}
 		elements, spanless := make([]any, len(batch)), ctx
 		var grips []inhand.Grip
 		defer func() {

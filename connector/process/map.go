@@ -18,6 +18,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/coders"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/message/calls"
+	"github.com/beampubsub/beampubsub/internal/message/outage"
 )
 
 // ErrSkip, returned by the function, filters its message or its batch out: that gives
@@ -31,6 +32,15 @@ func Permanent(err error) error {
 		return nil
 	}
 	return &calls.PermanentError{Err: err}
+}
+
+// Unavailable marks err as the dependency's, such as an HTTP 503. An element then fails only if
+// other calls succeed, however few there are. Network errors need no mark. It returns nil for nil.
+func Unavailable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &outage.UnavailableError{Err: err}
 }
 
 // Map calls fn for each element, many at once. An element is a [connector.Message] or

@@ -70,7 +70,9 @@ type mapFn struct {
 	values   valuesOutput
 	failures failuresOutput
 	backlogs map[string]*backlog
-	got, put int // how many elements have come in, and values gone out
+	// hasFailures says that some transform reads them.
+	hasFailures bool
+	got, put    int // how many elements have come in, and values gone out
 	// patience is the LongestPatience of the calls that it waits for, and stalled says that one of those has failed.
 	began    time.Time
 	patience time.Duration
@@ -86,7 +88,8 @@ func (fn *mapFn) StartBundle(ctx context.Context, values valuesOutput, failures 
 	fn.pool, fn.values, fn.failures, fn.backlogs, fn.got, fn.put = p, values, failures, backlogs, 0, 0
 	fn.id, fn.bundle, fn.namer = beammetrics.GetTransformID(ctx), worker.BundleOf(ctx), rows.NamerOf(ctx)
 	fn.began, fn.patience, fn.stalled = time.Now(), p.stalls.longestPatience(fn.bundle.Task()), false
-	fn.holds = acks.Of(fn.bundle)
+	failures(&fn.probe)
+	fn.holds, fn.hasFailures = acks.Of(fn.bundle), fn.probe.IsRead
 	fn.holds.OnTurnEnd(func(end acks.TurnEnd) error { return fn.settle(ctx, end) })
 	fn.bundle.OnEnd(func(succeeded bool) {
 		if !succeeded {
@@ -113,6 +116,10 @@ func (fn *mapFn) ProcessElement(ctx context.Context, value beam.T, values values
 	var asMessage *connector.Message
 	if _, is := value.(connector.Message); is {
 		asMessage = &m
+	}
+	if note := c.Tag.note; note != nil && fn.hasFailures {
+		note.Begin()
+		_, c.Tag.kills = note.Knows(c.Tag.origin)
 	}
 	fn.got++
 	b.ofThisTurn++
@@ -270,7 +277,7 @@ func (fn *mapFn) emit(c *calls.Call[element]) error {
 		return out.Err
 	}
 	m := c.Tag.asFailed()
-	if fn.failures(&fn.probe); !fn.probe.IsRead {
+	if !fn.hasFailures {
 		which := fmt.Sprintf("message %q", m.ID)
 		if m.ID == "" {
 			which = fmt.Sprintf("a %T", c.Tag.value)

@@ -111,7 +111,7 @@ func (p *Pricer) product(ctx context.Context, sku string) (product Product, err 
 		// Not permanent: a wrong URL would give every order this answer.
 		err = fmt.Errorf("SKU %q is not in the catalogue", sku)
 	default:
-		err = fmt.Errorf("the catalogue answered %s", response.Status)
+		err = process.Unavailable(fmt.Errorf("the catalogue answered %s", response.Status))
 	}
 	return product, err
 }

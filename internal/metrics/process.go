@@ -7,6 +7,7 @@ import "github.com/prometheus/client_golang/prometheus"
 type Process struct {
 	Errors    prometheus.Counter
 	Cancelled prometheus.Counter
+	Abandoned prometheus.Counter
 	Failed    prometheus.Counter
 	Skipped   prometheus.Counter
 
@@ -27,6 +28,7 @@ var processes = newTable("process", "function", func(s series) *Process {
 	return &Process{
 		Errors:    s.counter("call_errors_total", "Calls that returned an error, panicked or timed out."),
 		Cancelled: s.counter("calls_cancelled_total", "Calls that a stop cancelled; their messages were handed back."),
+		Abandoned: s.counter("calls_abandoned_total", "Calls that had not returned long after their timeout."),
 		Failed:    s.counter("messages_failed_total", "Messages that became failures."),
 		Skipped:   s.counter("messages_skipped_total", "Messages that the function filtered out."),
 

@@ -147,6 +147,7 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 	t.bundle.Subscription = f.Name()
 	acks.NoteOrder(t.bundle, f.Name(), f.Ordered())
 	var emitted, late, duplicates int64
+	f.clock.Endangered = f.ledger.Note.Careful()
 	t.tickets.BeginBatch(f.ledger)
 	defer func() { // Even if a step panics through emit.
 		size := t.tickets.EndBatch(batch)

@@ -49,7 +49,7 @@ func (p *Pool[Tag]) newBatch() *batch[Tag] {
 		}
 		// One bad message fails all of its key that are with it, so they say no more of an outage.
 		for b.record.Others++; c != nil && !c.halted() && len(b.calls) < size; c = c.next {
-			b.calls, c.inBatch = append(b.calls, c), true
+			b.calls, c.inBatch, b.record.Ordered = append(b.calls, c), true, b.record.Ordered || c.Key.Name != ""
 		}
 	}
 	return b

@@ -120,6 +120,11 @@ func TestCallsThatNeverReturnHoldUpNoOther(t *testing.T) {
 		return nil
 	}, func(t *testing.T, r rig) {
 		r.stream(30_000, time.Millisecond)
+		defer func() {
+			if before := elapsed(); r.pool.Close(t.Context()) != nil || elapsed() > before {
+				t.Error("the close waited for calls that were abandoned")
+			}
+		}()
 		if r.wantFailed(t, 30_000, hangs); time.Duration(lastSuccess.Load()) > 40*time.Second || elapsed() > 4*time.Minute {
 			t.Errorf("the last success came after %v, and the last failure after %v", time.Duration(lastSuccess.Load()), elapsed())
 		}

@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,6 +18,7 @@ func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time
 	if delete(p.tries, t); t.batch.timedOut {
 		p.hanging--
 	}
+	defer p.unconcluded.Done()
 	t.batch.timedOut = now.Sub(t.began) >= p.config.Timeout
 	for _, c := range t.calls {
 		c.group.load.Running--
@@ -30,7 +32,9 @@ func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time
 	case err == nil && len(values) > 0 && len(values) != len(t.calls):
 		p.failure = fmt.Errorf("%s returned %d results for a batch of %d: return none, or one for each element", p.config.Name, len(values), len(t.calls))
 	case err == nil:
-		p.guard.Succeeded(t.began, now)
+		if p.guard.Succeeded(t.began, now); len(t.calls) == len(t.batch.calls) { // A probe is not its batch.
+			p.guard.Recovered(&t.batch.record, now)
+		}
 		p.throttle.observe(len(t.calls), t.began, now)
 		p.probes = probes{count: p.probes.count}
 		p.finish(t, values, nil)
@@ -60,7 +64,9 @@ func (p *Pool[Tag]) judge(t *try[Tag], err error, now time.Time) {
 		patience.For = min(patience.For, longest)
 	}
 	verdict := p.guard.Failed(&b.record, patience, err, t.began, now)
-	p.throttle.observe(0, t.began, now)
+	if p.guard.MayBeRefused(&b.record, now) { // The retries of bad elements would slow the others down.
+		p.throttle.observe(0, t.began, now)
+	}
 	switch {
 	case errors.Is(err, outage.ErrNotReady):
 	case verdict != outage.Unclear && len(b.calls) > 1:
@@ -106,7 +112,7 @@ func (p *Pool[Tag]) finish(t *try[Tag], values []any, err error) {
 // writeOffOverdue fails the tries that have run for twice the timeout, so that a function
 // that ignores its context keeps neither an element nor a share of the concurrency.
 func (p *Pool[Tag]) writeOffOverdue() {
-	overdue := fmt.Errorf("the call did not return when its timeout of %v ended its context", p.config.Timeout)
+	overdue := fmt.Errorf("the call did not return when its timeout of %v ended its context: %w", p.config.Timeout, context.DeadlineExceeded)
 	tick := time.Tick(max(p.config.Timeout/2, 10*time.Millisecond))
 	for {
 		select {
@@ -121,6 +127,7 @@ func (p *Pool[Tag]) writeOffOverdue() {
 			if now.Sub(t.began)-p.config.Timeout < max(p.config.Timeout, time.Second) {
 				continue
 			}
+			p.metrics.Abandoned.Inc()
 			if p.abandoned++; p.abandoned > MostAbandoned {
 				p.failure = fmt.Errorf("over %d calls of %s have never returned, and only a new process frees their memory: make it return when its context ends", MostAbandoned, p.config.Name)
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -123,6 +124,44 @@ func TestCallsSlowDownToARateLimitAndRecover(t *testing.T) {
 	}
 }
 
+func TestAMessageThatIsOnlyRefusedNeverFails(t *testing.T) {
+	next, limiter := luck(), rate.NewLimiter(3, 1)
+	for name, refused := range map[string]func() bool{
+		"a low rate limit": func() bool { return !limiter.Allow() },
+		"nearly all fail":  func() bool { return elapsed() < 5*time.Minute && next() < 0.97 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			test(t, Config{}, func(_ context.Context, n int) error {
+				defer time.Sleep(50 * time.Millisecond)
+				return errIf(aFew(n) || refused())
+			}, func(t *testing.T, r rig) {
+				r.add(800, 0)
+				r.wantFailed(t, 800, aFew)
+			})
+		})
+	}
+}
+
+func TestBadMessagesDoNotSlowALaterBurst(t *testing.T) {
+	for _, bad := range []int{1, 3, 20, 100} {
+		for _, after := range []time.Duration{time.Second, 10 * time.Second, 50 * time.Second} {
+			test(t, Config{}, func(_ context.Context, n int) error {
+				time.Sleep(10 * time.Millisecond)
+				return errIf(n < 0)
+			}, func(t *testing.T, r rig) {
+				for range bad {
+					r.Add(&Call[int]{Tag: -1})
+				}
+				time.Sleep(after)
+				r.add(5000, 0)
+				if r.await(5000); elapsed()-after > time.Second {
+					t.Errorf("%v after %d bad messages, a burst took %v", after, bad, elapsed()-after)
+				}
+			})
+		}
+	}
+}
+
 func TestAnOutageFailsNothing(t *testing.T) {
 	for name, c := range map[string]struct {
 		add       func(rig) int
@@ -135,9 +174,15 @@ func TestAnOutageFailsNothing(t *testing.T) {
 		"a stream":      {func(r rig) int { r.stream(400, 200*time.Millisecond); return 400 }, time.Hour, errFlaky, 3000},
 		"a trickle":     {func(r rig) int { r.stream(100, 1500*time.Millisecond); return 100 }, time.Hour, errFlaky, 3000},
 		"ten messages":  {func(r rig) int { time.Sleep(time.Second); r.add(10, 0); return 10 }, 9 * time.Minute, errFlaky, 3000},
+		"four keys":     {func(r rig) int { r.add(1000, 4); return 1000 }, 3 * time.Minute, errFlaky, 3000},
+		"two messages":  {func(r rig) int { time.Sleep(2 * time.Second); r.add(2, 0); return 2 }, 15 * time.Minute, errFlaky, 3000},
+		"a timeout":     {func(r rig) int { time.Sleep(2 * time.Second); r.add(1, 0); return 1 }, 9 * time.Minute, context.DeadlineExceeded, 3000},
 		"no connection": {func(r rig) int { r.add(100, 1); return 100 }, time.Hour, &net.OpError{Op: "dial", Err: errFlaky}, 3000},
 	} {
 		for _, patience := range []outage.Patience{aMinute, twoRetries} {
+			if patience == twoRetries && slices.Contains([]string{"four keys", "two messages", "a timeout"}, name) {
+				continue // So few fail after the retries that were asked for.
+			}
 			t.Run(name, func(t *testing.T) {
 				var calls atomic.Int32
 				test(t, Config{Patience: patience}, func(context.Context, int) error {
@@ -174,7 +219,7 @@ func TestABurstOfBadMessagesThatBlocksTheRestFailsInTheEnd(t *testing.T) {
 	bad := func(n int) bool { return n < 40 }
 	test(t, Config{}, func(_ context.Context, n int) error { return errIf(bad(n)) }, func(t *testing.T, r rig) {
 		r.add(200, 40)
-		if r.wantFailed(t, 200, bad); elapsed() < 40*time.Minute {
+		if r.wantFailed(t, 200, bad); elapsed() < time.Hour {
 			t.Errorf("they failed after %v, in what may be an outage", elapsed())
 		}
 	})

@@ -75,8 +75,8 @@ type Pool[Tag any] struct {
 	metrics *metrics.Process
 	ctx     context.Context
 	cancel  context.CancelFunc
-	// goroutines counts those in the function, even if their tries are written off.
-	goroutines sync.WaitGroup
+	// unconcluded counts the tries, for Close.
+	unconcluded sync.WaitGroup
 
 	mu sync.Mutex
 	// fresh are in no batch yet, again are due for a retry, and halves have not been tried by themselves.
@@ -115,7 +115,7 @@ func NewPool[Tag any](ctx context.Context, config Config, fn Func[Tag]) *Pool[Ta
 	return p
 }
 
-// Close cancels the calls, and waits for them to return or for ctx to end.
+// Close cancels the calls, and waits for them to return or for ctx to end. Those that were written off are counted already.
 func (p *Pool[Tag]) Close(ctx context.Context) error {
 	p.mu.Lock()
 	p.cancel()
@@ -125,7 +125,7 @@ func (p *Pool[Tag]) Close(ctx context.Context) error {
 	p.mu.Unlock()
 	returned := make(chan struct{})
 	go func() {
-		p.goroutines.Wait()
+		p.unconcluded.Wait()
 		close(returned)
 	}()
 	select {
@@ -143,7 +143,7 @@ func (p *Pool[Tag]) startCalls(now time.Time) {
 		if t == nil {
 			return
 		}
-		p.goroutines.Go(func() { p.run(t) })
+		go p.run(t)
 	}
 }
 

@@ -53,6 +53,7 @@ func testBatches(t *testing.T, config Config, fn func(ctx context.Context, batch
 		if err := p.Close(t.Context()); err != nil {
 			t.Error(err)
 		}
+		time.Sleep(3 * time.Hour) // For the calls that were abandoned.
 	})
 }
 
@@ -75,9 +76,9 @@ func (r rig) stream(n int, gap time.Duration) {
 	}
 }
 
-// await returns n outcomes, or those that come within two hours.
+// await returns n outcomes, or those that come within a day.
 func (r rig) await(n int) (all []*Call[int]) {
-	for giveUp := time.After(2 * time.Hour); len(all) < n; {
+	for giveUp := time.After(24 * time.Hour); len(all) < n; {
 		select {
 		case <-r.Changed():
 		case <-giveUp:

@@ -24,6 +24,7 @@ func (p *Pool[Tag]) nextTry(now time.Time) *try[Tag] {
 		c.tried = true
 	}
 	p.tries[t] = struct{}{}
+	p.unconcluded.Add(1)
 	return t
 }
 

@@ -3,8 +3,9 @@ package calls
 import "time"
 
 const (
-	// A sample has at least so many calls, and lasts so long or as long as sampleCalls calls in a row take.
-	leastCalls, shortestSample, sampleCalls = 20, 500 * time.Millisecond, 4
+	// A sample lasts at least so long, and as long as sampleCalls calls in a row take. It has as many
+	// successes, and leastCalls calls if any has failed. One that is not full by longestSample is dropped.
+	shortestSample, longestSample, sampleCalls, leastCalls = 500 * time.Millisecond, 10 * time.Second, 4, 20
 	// Calls are slowed once more than one fails for three that succeed, to headroom times the rate of those.
 	worstOdds, headroom = 1.0 / 3, 1.15
 	// After a slowing that did not help, a sample passes before the next, and after further ones up to so many.
@@ -33,10 +34,15 @@ type sample struct {
 func (s *sample) odds() float64           { return float64(s.failed) / float64(s.calls-s.failed) }
 func (s *sample) perSecond(n int) float64 { return float64(n) / s.ended.Sub(s.began).Seconds() }
 
+func (s *sample) callTime() time.Duration { return s.took / time.Duration(max(s.calls-s.failed, 1)) }
+
 // observe records a call in which so many elements succeeded, which is none if it failed.
 func (t *throttle) observe(elements int, began, now time.Time) {
 	if now.Before(t.began) {
 		return
+	}
+	if t.calls > 0 && began.Sub(t.began) > longestSample+sampleCalls*t.callTime() {
+		t.sample = sample{}
 	}
 	if t.calls == 0 && began.After(t.began) {
 		t.began = began
@@ -46,8 +52,8 @@ func (t *throttle) observe(elements int, began, now time.Time) {
 	} else {
 		t.took += now.Sub(began)
 	}
-	callTime := t.took / time.Duration(max(t.calls-t.failed, 1))
-	if t.calls >= leastCalls && now.Sub(t.began) >= max(shortestSample, sampleCalls*callTime) {
+	enough := t.calls-t.failed >= sampleCalls && (t.failed == 0 || t.calls >= leastCalls)
+	if callTime := t.callTime(); enough && now.Sub(t.began) >= max(shortestSample, sampleCalls*callTime) {
 		if t.adjust(t.sample); t.before != nil {
 			now = now.Add(callTime) // Calls that end until then were made at the old rate.
 		}
@@ -62,15 +68,15 @@ func (t *throttle) adjust(s sample) {
 	case before != nil && (s.odds() > before.odds()*2/3 || s.perSecond(s.elements) < before.perSecond(before.elements)/2):
 		t.lastRest = min(2*t.lastRest+1, longestRest)
 		t.spacing, t.rest = 0, t.lastRest
-	case s.odds() > worstOdds && t.rest <= 0 && s.elements > 0:
+	case s.odds() > worstOdds && s.failed >= leastCalls && t.rest <= 0:
 		// No slower than fills a sample in a few seconds.
 		t.before, t.spacing = &s, min(time.Duration(float64(time.Second)/headroom/s.perSecond(s.calls-s.failed)), 5*time.Second/leastCalls)
-	case before != nil:
-		t.lastRest = 0
 	case s.perSecond(s.calls)*t.spacing.Seconds() < 0.5: // The calls are far from using the rate.
 		t.spacing = 0
-	case s.failed == 0:
-		t.spacing = t.spacing * 2 / 3
+	case s.odds() < worstOdds/10:
+		t.spacing /= 2
+	case before != nil || s.odds() > worstOdds:
+		t.lastRest = 0
 	default:
 		t.spacing = t.spacing * 19 / 20
 	}

@@ -3,22 +3,29 @@
 //
 // A message is blamed once it has used up its [Patience] while others succeed.
 // When nothing succeeds, time does not count against it. So that a bad message
-// with nothing to be compared to does not wait for ever, a few are blamed all the same.
+// with nothing to be compared to does not wait for ever, one is blamed all the same.
 package outage
 
 import (
+	"context"
+	"errors"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
 )
 
 const (
-	// With no success since, up to few messages are taken for bad ones. So are up to some
-	// that began within closeToSuccess of one, as the last of a backlog do.
+	// With no success since, one message is taken for a bad one, or a few under a Patience with no time.
+	// So are some that began within closeToSuccess of one, as the last of a backlog do.
 	few, some      = 5, 25
 	closeToSuccess = 250 * time.Millisecond
-	// Any more wait for waitForEach each. An hour of that outlasts their leases.
-	waitForEach, mostRemembered = time.Minute, 120
+	// Any more wait for ten times their Patience each, or for a minute. An hour outlasts their leases.
+	leastWaitForEach, mostRemembered = time.Minute, 120
+
+	// While others succeed only after retries, a message must fail timesHardest as often as the
+	// hardest of those did, or it may be only as unlucky. That figure fades with time.
+	timesHardest, hardestHalfLife = 3, 30 * time.Second
 
 	// ShortestWait is how long a message that fails alone goes unblamed at least.
 	ShortestWait = 2 * time.Second
@@ -42,6 +49,8 @@ type Patience struct {
 type Record struct {
 	// Others is how many more messages it stands for.
 	Others int
+	// Ordered says that the rest of a key waits behind it. A few such stop everything, so they are no backlog's last.
+	Ordered bool
 
 	// A success that began from comparedFrom on speaks against it.
 	firstFailed, comparedFrom, lastFailed time.Time
@@ -53,7 +62,7 @@ type Record struct {
 
 // Part returns the record of some of r's messages, which are tried by themselves from now on.
 func (r *Record) Part(now time.Time) Record {
-	return Record{firstFailed: r.firstFailed, comparedFrom: now, lastFailed: now}
+	return Record{Ordered: r.Ordered, firstFailed: r.firstFailed, comparedFrom: now, lastFailed: now}
 }
 
 // Wait returns how long to wait before r is tried again.
@@ -96,20 +105,40 @@ type Guard struct {
 	unreachable bool
 	// guessed says that a message was blamed with no success since, and guessedWrong that new ones failed afterwards.
 	guessed, guessedWrong bool
+	// hardest is the most failures that a message got over lately, at hardestAt.
+	hardest   int
+	hardestAt time.Time
 }
 
 type firstTry struct {
 	began    time.Time
 	messages int
+	ordered  bool
 }
 
 // Succeeded records a try that ran from began until now.
 func (g *Guard) Succeeded(began, now time.Time) {
 	from := later(began, g.succeededFrom)
 	*g = Guard{
-		succeededFrom: from, succeededAt: now,
+		succeededFrom: from, succeededAt: now, hardest: g.hardest, hardestAt: g.hardestAt,
 		unexplained: slices.DeleteFunc(g.unexplained, func(t firstTry) bool { return t.began.Before(from) }),
 	}
+}
+
+// Recovered records that r's try has succeeded, after however many failures.
+func (g *Guard) Recovered(r *Record, now time.Time) {
+	if r.failures > 0 && r.failures >= g.hardestAsOf(now) {
+		g.hardest, g.hardestAt = r.failures, now
+	}
+}
+
+func (g *Guard) hardestAsOf(now time.Time) int {
+	return int(math.Round(float64(g.hardest) * math.Exp2(-now.Sub(g.hardestAt).Seconds()/hardestHalfLife.Seconds())))
+}
+
+// MayBeRefused reports whether r's failures are like those that others have lately got over.
+func (g *Guard) MayBeRefused(r *Record, now time.Time) bool {
+	return r.tries <= timesHardest*g.hardestAsOf(now)
 }
 
 // Failed records a try that ran from began until now, and ended with err.
@@ -120,21 +149,27 @@ func (g *Guard) Failed(r *Record, p Patience, err error, began, now time.Time) V
 	}
 	if r.firstFailed.IsZero() {
 		r.firstFailed, r.comparedFrom, up = now, now, false
-		g.addNew(firstTry{began, 1 + r.Others}, now)
+		g.addNew(firstTry{began, 1 + r.Others, r.Ordered}, now)
 	}
-	if g.unreachable = g.unreachable || namesDependency(err); !g.Down() && (g.unreachable || g.inARow > some) {
+	if g.unreachable = namesDependency(err); g.unreachable {
+		g.newest = now
+	}
+	quiet, short := g.quietToGuess(p, errors.Is(err, context.DeadlineExceeded))
+	if !g.Down() && (g.unreachable || g.inARow > some || !short && !g.isUp(now) && r.tries > 1) {
 		g.downSince = now
 	}
-	verdict := Unclear
+	verdict, hardest := Unclear, g.hardestAsOf(now)
 	if up && !g.succeededFrom.Before(r.comparedFrom) {
 		// A wait for its turn is no retry, so it counts only as far as a backoff would.
-		verdict, r.spent = Suspect, r.spent+now.Sub(later(r.lastFailed, began.Add(-longestTimedBackoff*5/4)))
+		if r.spent += now.Sub(later(r.lastFailed, began.Add(-longestTimedBackoff*5/4))); r.failures > hardest || p.For == 0 {
+			verdict = Suspect
+		}
 	}
 	r.lastFailed = now
 	switch {
-	case verdict == Suspect && r.failures > p.Retries && r.spent >= p.For:
+	case verdict == Suspect && r.failures > p.Retries && r.spent >= p.For && (p.For == 0 || r.failures >= timesHardest*hardest):
 		return Blamed
-	case r.tries > p.Retries && !g.unreachable && now.Sub(later(r.firstFailed, later(g.succeededAt, g.newest))) >= g.quietToGuess(p):
+	case r.tries > p.Retries && now.Sub(later(r.firstFailed, later(g.succeededAt, g.newest))) >= quiet:
 		g.guessed = true
 		return Blamed
 	default:
@@ -149,18 +184,26 @@ func (g *Guard) addNew(t firstTry, now time.Time) {
 	}
 }
 
-// quietToGuess returns for how long nothing may succeed, and nothing new may fail, before what still fails is blamed.
-func (g *Guard) quietToGuess(p Patience) time.Duration {
-	n, most := 0, some
+// quietToGuess returns for how long nothing may succeed, and nothing new may fail, before what still
+// fails is blamed. short says that the messages are more likely bad than caught in an outage.
+func (g *Guard) quietToGuess(p Patience, timedOut bool) (_ time.Duration, short bool) {
+	n, lastOfBacklog := 0, true
 	for _, t := range g.unexplained {
-		if n += t.messages; t.began.Sub(g.succeededAt) > closeToSuccess {
-			most = few
-		}
+		n, lastOfBacklog = n+t.messages, lastOfBacklog && !t.ordered && t.began.Sub(g.succeededAt) <= closeToSuccess
 	}
-	if n > most || g.guessedWrong {
-		return time.Duration(n) * waitForEach
+	most := 1
+	switch {
+	case lastOfBacklog:
+		most = some
+	case p.For == 0:
+		most = few
+	case timedOut:
+		most = 0
 	}
-	return max(p.For, ShortestWait)
+	if n > most || g.guessedWrong && n > 0 {
+		return time.Duration(n) * max(10*p.For, leastWaitForEach), false
+	}
+	return max(p.For, ShortestWait), true
 }
 
 // Unexplained reports whether r has failed for a while, with no success to show that the fault is its own.
@@ -168,7 +211,7 @@ func (g *Guard) Unexplained(r *Record, now time.Time) bool {
 	return r.tries > 0 && now.Sub(r.firstFailed) >= ShortestWait && (!g.isUp(now) || g.succeededFrom.Before(r.comparedFrom))
 }
 
-// Unreachable reports whether an error since the last success has named the dependency.
+// Unreachable reports whether the latest try ended with an error that names the dependency.
 func (g *Guard) Unreachable() bool { return g.unreachable }
 
 // isUp reports whether the latest news of the dependency is good.

@@ -1,7 +1,6 @@
 package outage
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -23,7 +22,7 @@ func (s sqlState) SQLState() string { return string(s) }
 func TestAMessageAloneIsBlamedUnlessItsErrorNamesTheDependency(t *testing.T) {
 	for err, wantBlamed := range map[error]bool{
 		errors.New("no"):                         true,
-		context.DeadlineExceeded:                 true,
+		&UnavailableError{errors.New("503")}:     false,
 		sqlState("23514"):                        true,
 		sqlState("57014"):                        true, // Its own statement may be the slow one.
 		status.Error(codes.InvalidArgument, "?"): true,

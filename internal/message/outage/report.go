@@ -13,13 +13,17 @@ const reportAfter = time.Second
 
 // A Report shows a function's outages in the log and in a gauge.
 type Report struct {
-	Name         string
-	down, closed bool
+	Name                  string
+	down, guessed, closed bool
 }
 
 // Update is for after each try. cause is its error, if it has one.
 func (r *Report) Update(g *Guard, cause error, now time.Time) {
-	if r.closed || r.down == (g.DownFor(now) >= reportAfter) {
+	if g.guessed && !r.guessed {
+		logs.Warn("with no other call to compare them to, elements that keep failing are taken for bad ones; if an outage was the cause, mark its errors with process.Unavailable",
+			"function", r.Name, "error", fmt.Sprintf("%.300v", cause))
+	}
+	if r.guessed = g.guessed; r.closed || r.down == (g.DownFor(now) >= reportAfter) {
 		return
 	}
 	if r.down = !r.down; r.down {

@@ -77,7 +77,7 @@ func (t *Turn) EndBatch(batch subscriber.Batch) Load {
 
 // End sets the bundle's Patience. Leases last for maxLease, of which half is left for a write to finish in.
 func (t *Turn) End(maxLease time.Duration, last bool) {
-	t.Bundle.turn = nil
+	t.turn = nil
 	switch t.Patience = maxLease / 2; {
 	case last:
 		t.Patience = 0 // The job is ending, and must hear if a write fails.

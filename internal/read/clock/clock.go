@@ -4,6 +4,7 @@ package clock
 import (
 	"cmp"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -95,7 +96,8 @@ type Clock struct {
 	estimate mtime.Time
 	moved    time.Time
 	// held is the reader's part of join.held.
-	held int
+	held      int
+	hurryOnce sync.Once
 }
 
 // New returns the clock of a reader on b's worker.

@@ -83,8 +83,14 @@ func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now
 		pane := rows.Stamp{Taken: c.closed, Flags: rows.OfMessage | rows.Repeat}.Pane(typex.PaneOnTime)
 		return Placement{At: own, Until: mtime.MaxTimestamp, Pane: pane, Due: max(known.Due, c.closed), Waits: state == progress.Held, Repeat: true}
 	case duplicate: // After a restart it could otherwise be taken for the first copy.
-		c.Record.Note(key, progress.Entry{Due: c.enter(own, now).Due, Written: true})
+		c.Record.Note(key, progress.Entry{Due: c.enter(own, now, c.full).Due, Written: true})
 		return Placement{Duplicate: true}
+	// Unless a row may have had it, it is written at once, and so is safe from the next death.
+	case f.Endangered && m.DeliveryAttempt > 1 && c.Plan.Timing.CanHurry() && (state != progress.Replay || known.First > c.Record.BegunEarlier()):
+		e = new(c.enter(own, now, true))
+		c.hurryOnce.Do(func() {
+			c.noteEarly(f, "messages that have come again are written at once, as parts of their windows, since more deaths would use up their attempts under the dead-letter policy")
+		})
 	case state == progress.Replay:
 		if e = new(c.complete(own, known, inItsWindow)); c.hasState { // What state now makes of it may count as new.
 			known.Taken = c.closed
@@ -147,7 +153,7 @@ type entry struct {
 // enterNew saves working the entry out again for each of the many messages of a millisecond.
 func (c *Clock) enterNew(f *Feed, m *connector.Message, own mtime.Time, now time.Time) *entry {
 	if c.latest.own != own {
-		c.latest = c.enter(own, now)
+		c.latest = c.enter(own, now, c.full)
 	}
 	if c.latest.mishap != inItsWindow && !c.Plan.KeepsOwnWindows {
 		f.noteMishap(m, c.latest.mishap)
@@ -186,9 +192,9 @@ func (c *Clock) stamp(e *progress.Entry, key progress.Key) rows.Stamp {
 }
 
 // enter keeps a new message at its own time wherever the steps that follow allow that.
-func (c *Clock) enter(own mtime.Time, now time.Time) entry {
+func (c *Clock) enter(own mtime.Time, now time.Time, hurry bool) entry {
 	timing, keepLate, what := c.Plan.Timing, c.KeepLateTimestamps, inItsWindow
-	e := progress.Entry{Taken: c.closed, Hurried: c.full && timing.CanHurry()}
+	e := progress.Entry{Taken: c.closed, Hurried: hurry && timing.CanHurry()}
 	if c.Plan.Timeless {
 		e.Taken = c.estimate
 	}
@@ -258,6 +264,9 @@ func (f *Feed) sumUpMishaps() {
 
 // A Feed is what a clock knows of one subscription.
 type Feed struct {
+	// Endangered says that the process may soon die again.
+	Endangered bool
+
 	from      *subscriber.Subscriber
 	metrics   *metrics.Source
 	estimator *watermark.Estimator

@@ -31,11 +31,14 @@ const (
 	carefulAfter, calmAfter = 2, 2 * time.Minute
 	// A careful read takes leastInHand messages at a time, and one more for each passedForOne that have passed.
 	leastInHand, passedForOne = 8, 128
-	// mostSuspects is the most that one death of a careful run accuses.
-	mostSuspects = 64
+	// mostSuspects is the most that a death after another accuses. It is above Map's default concurrency.
+	mostSuspects = 128
 	// With no message that has passed to compare it to, a suspect is blamed only up to so many deaths in a row.
 	mostGuesses = 5
 )
+
+// Detail says why a message that is blamed has failed.
+const Detail = "the process keeps dying while it works on this message"
 
 // page is the note's file. Zero is no message.
 type page struct {
@@ -43,7 +46,7 @@ type page struct {
 	// deaths counts those in a row. passed counts the run's messages, and exposed says that it has had some under a policy.
 	deaths, passed, exposed atomic.Uint64
 	onTrial                 atomic.Uint64
-	suspects, blamed        [4 * mostSuspects]atomic.Uint64
+	suspects, blamed        [8 * mostSuspects]atomic.Uint64
 	// hand is a table by hash. A collision hides a message until the next death.
 	hand [4096]atomic.Uint64
 }
@@ -106,7 +109,7 @@ func (n *Note) judgeLastRun(p *page) {
 	case slices.Equal(inHand, []uint64{onTrial}) && (p.passed.Load() > 0 || deaths <= mostGuesses):
 		add(p.suspects[:], onTrial)
 		add(p.blamed[:], onTrial)
-	case len(inHand) == 1 || deaths > carefulAfter && len(inHand) <= mostSuspects:
+	case len(inHand) == 1 || deaths >= carefulAfter && len(inHand) <= mostSuspects:
 		for _, hash := range inHand {
 			add(p.suspects[:], hash)
 		}
@@ -211,13 +214,16 @@ func (n *Note) Passed(messages int) {
 	}
 }
 
+// Careful reports whether the process may soon die again.
+func (n *Note) Careful() bool { return n.Active() && n.page.Load().deaths.Load() >= carefulAfter }
+
 // FlowLimit returns how many messages the read may have at a time, up to most.
 func (n *Note) FlowLimit(most int) int {
 	p := n.page.Load()
 	if p != nil && p.deaths.Load() > 0 && time.Since(time.Unix(n.cameAgain.Load(), 0)) >= calmAfter {
 		p.deaths.Store(0)
 	}
-	if p == nil || p.deaths.Load() < carefulAfter {
+	if !n.Careful() {
 		return most
 	}
 	// A power of two, since each change costs new streams.

@@ -127,7 +127,7 @@ func (q *Quarantine) Take(ctx context.Context, from *acks.Ledger, taken int) (su
 		note.Took(&batch.Messages[0])
 		isSuspect := func(m connector.Message) bool {
 			if accused, blamed := note.Knows(&m); accused {
-				q.suspects.adopt(messageID{sub.Name(), m.ID}, suspect{failedAt: time.Now(), detail: "the process died twice while it worked on this message", blamed: blamed})
+				q.suspects.adopt(messageID{sub.Name(), m.ID}, suspect{failedAt: time.Now(), detail: inhand.Detail, blamed: blamed})
 			}
 			_, found := q.suspects.look(messageID{sub.Name(), m.ID})
 			return found
