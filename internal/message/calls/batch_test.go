@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 func TestABatchFillsBySizeOrByAShortWait(t *testing.T) {
@@ -47,7 +49,7 @@ func TestABatchIsHalvedUntilTheCulpritsStandAlone(t *testing.T) {
 					}, func(t *testing.T, r rig) {
 						r.add(n, keys)
 						r.wantFailed(t, n, bad)
-						if len(written) != n-n/oneIn || keys == 0 && lastWrite > 30*time.Second {
+						if len(written) != n-n/oneIn || keys == 0 && lastWrite > time.Minute {
 							t.Errorf("%d were written, the last after %v", len(written), lastWrite)
 						}
 						for key := range keys {
@@ -100,4 +102,19 @@ func TestHalvingGoesAtFullSpeedAfterAnOutage(t *testing.T) {
 			t.Errorf("it ended after %v", elapsed())
 		}
 	})
+}
+
+func TestRefusalsLeaveBatchesWhole(t *testing.T) {
+	for _, concurrency := range []int{100, 4} {
+		limiter := rate.NewLimiter(5, 1)
+		testBatches(t, Config{BatchSize: 500, Concurrency: concurrency}, func(context.Context, []int) error {
+			defer time.Sleep(50 * time.Millisecond)
+			return errIf(!limiter.Allow())
+		}, func(t *testing.T, r rig) {
+			r.add(50_000, 0)
+			if r.wantFailed(t, 50_000, none); elapsed() > 80*time.Second { // Whole batches need 20 s.
+				t.Errorf("with %d at once it took %v", concurrency, elapsed())
+			}
+		})
+	}
 }

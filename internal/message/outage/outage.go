@@ -87,7 +87,7 @@ type Verdict int
 // The verdicts. Unless it is Blamed, the message must be tried again.
 const (
 	Unclear Verdict = iota // It may be an outage.
-	Suspect                // Others have succeeded since it began to fail.
+	Suspect                // It has failed several times while others succeeded.
 	Blamed
 )
 
@@ -158,22 +158,22 @@ func (g *Guard) Failed(r *Record, p Patience, err error, began, now time.Time) V
 	if !g.Down() && (g.unreachable || g.inARow > some || !short && !g.isUp(now) && r.tries > 1) {
 		g.downSince = now
 	}
-	verdict, hardest := Unclear, g.hardestAsOf(now)
-	if up && !g.succeededFrom.Before(r.comparedFrom) {
+	compared, hardest := up && !g.succeededFrom.Before(r.comparedFrom), g.hardestAsOf(now)
+	if compared {
 		// A wait for its turn is no retry, so it counts only as far as a backoff would.
-		if r.spent += now.Sub(later(r.lastFailed, began.Add(-longestTimedBackoff*5/4))); r.failures > hardest || p.For == 0 {
-			verdict = Suspect
-		}
+		r.spent += now.Sub(later(r.lastFailed, began.Add(-longestTimedBackoff*5/4)))
 	}
 	r.lastFailed = now
 	switch {
-	case verdict == Suspect && r.failures > p.Retries && r.spent >= p.For && (p.For == 0 || r.failures >= timesHardest*hardest):
+	case compared && r.failures > p.Retries && r.spent >= p.For && (p.For == 0 || r.failures >= timesHardest*hardest):
 		return Blamed
 	case r.tries > p.Retries && now.Sub(later(r.firstFailed, later(g.succeededAt, g.newest))) >= quiet:
 		g.guessed = true
 		return Blamed
+	case compared && r.failures > timesHardest*max(hardest, 1):
+		return Suspect
 	default:
-		return verdict
+		return Unclear
 	}
 }
 
