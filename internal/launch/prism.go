@@ -47,7 +47,9 @@ func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, state *st
 	err = lifecycle.Loop(ctx, cfg.restarts, func() lifecycle.Outcome {
 		job = worker.NewJob(cfg.shutdownTimeout)
 		job.Inherit(lasting)
-		health.NoteStuck(stuck, job.Progressed)
+		if stuck != nil {
+			health.NoteStuck(stuck, job.Progressed)
+		}
 		table.Record.BeginRun()
 		running, err := server.Submit(table.Attach(job.Attach(context.WithoutCancel(ctx))), plan.Pipeline, jobservice.Options{})
 		if err == nil {

@@ -105,7 +105,7 @@ func BeginRun() (end func()) {
 	})
 }
 
-// NoteStuck makes the process unready until a job that keeps failing has recovered, which must not block. failure may be nil.
+// NoteStuck makes the process unready until a job that keeps failing has recovered, which must not block.
 func NoteStuck(failure error, recovered func() bool) {
 	links.mu.Lock()
 	defer links.mu.Unlock()
