@@ -18,10 +18,14 @@ func init() {
 	register.Function2x1(refuse)
 	register.Function3x0(waitFor)
 	register.Emitter1[[]byte]()
+	register.Emitter2[string, []byte]()
 }
 
-func refuse([]byte, func([]byte)) error                { return errors.New("as the test asked") }
-func waitFor([]byte, func(*[]byte) bool, func([]byte)) {}
+func refuse([]byte, func(string, []byte)) error { return errors.New("as the test asked") }
+
+// waitFor has a keyed side input, which Beam opens only for a lookup. Its harness races
+// with itself if it opens one while the job ends.
+func waitFor([]byte, func(string) func(*[]byte) bool, func([]byte)) {}
 
 func waiters() int { return strings.Count(stacks(true), "(*ElementManager).Bundles.func1(") }
 
