@@ -113,17 +113,13 @@ func (fn *mapFn) ProcessElement(ctx context.Context, value beam.T, values values
 	if c.Bytes = len(m.Data); acks.IsOrdered(fn.bundle, &m) {
 		c.Key = calls.Key{Subscription: m.Subscription, Name: m.OrderingKey}
 	}
-	var asMessage *connector.Message
-	if _, is := value.(connector.Message); is {
-		asMessage = &m
-	}
 	if note := c.Tag.note; note != nil && fn.hasFailures {
 		note.Begin()
 		_, c.Tag.kills = note.Knows(c.Tag.origin)
 	}
 	fn.got++
 	b.ofThisTurn++
-	if c.Tag.hold = fn.holds.HoldForCall(fn.holds.Step(fn.id), asMessage, fn.got); c.Tag.hold != nil {
+	if c.Tag.hold = fn.holds.HoldForCall(fn.holds.Step(fn.id), value, fn.got); c.Tag.hold != nil {
 		b.Add(c)
 		_, err := fn.emitFinished(b)
 		return err
@@ -227,8 +223,11 @@ func (fn *mapFn) await(ctx context.Context, b *backlog, timeout <-chan time.Time
 
 func (fn *mapFn) emitFinished(b *backlog) (calls.Load, error) {
 	finished, left, err := b.Take()
-	if err != nil || len(finished) == 0 {
+	if err != nil {
 		return left, worker.Fail(errs.Permanent(err))
+	}
+	if len(finished) == 0 {
+		return left, nil
 	}
 	// The source may be in the middle of emitting another message.
 	interrupted := fn.holds.Emitting

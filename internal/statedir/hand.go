@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/edsrzf/mmap-go"
+	"github.com/gofrs/flock"
 )
 
 const (
@@ -35,7 +36,7 @@ func HandPath(ctx context.Context, s Subscription) string {
 // Keep it for as long as the process runs, which it locks the file for.
 type Hand struct {
 	Memory []byte
-	lock   interface{ Close() error }
+	lock   *flock.Flock
 }
 
 // MapHand makes the file anew, full of zeros, unless it has the size.

@@ -8,10 +8,11 @@ package catch
 import (
 	"context"
 	"fmt"
-	"reflect"
 	"sync/atomic"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/exec"
+
+	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
 )
 
 // A Handler is asked about an element on which a step has failed before it put anything out.
@@ -65,7 +66,7 @@ func Behind(output exec.ElementProcessor, wanted func(id string) bool, handler H
 
 // wrap returns a Step, or the ParDo itself if Beam does not count one of its outputs.
 func wrap(parDo *exec.ParDo) exec.Node {
-	s := &Step{ParDo: parDo, status: field[exec.Status](parDo, "status")}
+	s := &Step{ParDo: parDo, status: graphedit.Field[exec.Status](parDo, "status")}
 	for _, out := range parDo.Out {
 		counter, _ := out.(*exec.PCollection)
 		if sink, leavesStage := out.(*exec.DataSink); leavesStage {
@@ -74,7 +75,7 @@ func wrap(parDo *exec.ParDo) exec.Node {
 		if counter == nil {
 			return parDo
 		}
-		s.outputs = append(s.outputs, field[int64](counter, "bundleElementCount"))
+		s.outputs = append(s.outputs, graphedit.Field[int64](counter, "bundleElementCount"))
 	}
 	return s
 }
@@ -96,7 +97,7 @@ func (s *Step) ProcessElement(ctx context.Context, element *exec.FullValue, grou
 		case taken == nil:
 			return
 		case returned:
-			taken(*field[error](err, "err"), false)
+			taken(*graphedit.Field[error](err, "err"), false)
 		default:
 			taken(fmt.Errorf("panic: %v", recover()), true)
 		}
@@ -112,9 +113,4 @@ func (s *Step) putOut() (elements int64) {
 		elements += atomic.LoadInt64(count)
 	}
 	return elements
-}
-
-func field[F any](owner any, name string) *F {
-	f := reflect.ValueOf(owner).Elem().FieldByName(name)
-	return reflect.NewAt(f.Type(), f.Addr().UnsafePointer()).Interface().(*F)
 }

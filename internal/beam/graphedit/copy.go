@@ -19,7 +19,7 @@ import (
 // The two share their PCollections, so one of p's can be used in the copy.
 func Copy(p *beam.Pipeline) *beam.Pipeline {
 	g := new(*GraphOf(p.Root()))
-	scopes, nodes, steps := field[[]*graph.Scope](g, "scopes"), field[[]*graph.Node](g, "nodes"), field[[]*graph.MultiEdge](g, "edges")
+	scopes, nodes, steps := Field[[]*graph.Scope](g, "scopes"), Field[[]*graph.Node](g, "nodes"), Field[[]*graph.MultiEdge](g, "edges")
 	*scopes, *nodes, *steps = slices.Clone(*scopes), slices.Clone(*nodes), slices.Clone(*steps)
 	for i, step := range *steps {
 		step = new(*step)
@@ -27,13 +27,13 @@ func Copy(p *beam.Pipeline) *beam.Pipeline {
 		(*steps)[i] = step
 	}
 	copied := new(beam.Pipeline)
-	*field[*graph.Graph](copied, "real") = g
+	*Field[*graph.Graph](copied, "real") = g
 	return copied
 }
 
 // Collection returns the PCollection of a node, to apply transforms to.
 func Collection(node *graph.Node) (col beam.PCollection) {
-	*field[*graph.Node](&col, "n") = node
+	*Field[*graph.Node](&col, "n") = node
 	return col
 }
 
@@ -52,11 +52,11 @@ func through(in *graph.Inbound, transform func(beam.PCollection) beam.PCollectio
 	return &changed
 }
 
-func nodeOf(col beam.PCollection) *graph.Node { return *field[*graph.Node](&col, "n") }
+func nodeOf(col beam.PCollection) *graph.Node { return *Field[*graph.Node](&col, "n") }
 
 // Keeping applies a DoFn whose one output is like its input, whatever its signature says.
 func Keeping(s beam.Scope, col beam.PCollection, fn *graph.DoFn) beam.PCollection {
-	input, step := nodeOf(col), GraphOf(s).NewEdge(*field[*graph.Scope](&s, "scope"))
+	input, step := nodeOf(col), GraphOf(s).NewEdge(*Field[*graph.Scope](&s, "scope"))
 	output := newNodeLike(s, input)
 	step.Op, step.DoFn = graph.ParDo, fn
 	step.Input = []*graph.Inbound{{Kind: graph.Main, From: input, Type: input.Type()}}
@@ -76,16 +76,16 @@ func newNodeLike(s beam.Scope, like *graph.Node) *graph.Node {
 
 // Retype gives a new collection, which stays empty, the type of another.
 func Retype(col beam.PCollection, like *graph.Node) beam.PCollection {
-	*field[typex.FullType](nodeOf(col), "t"), nodeOf(col).Coder = like.Type(), like.Coder
+	*Field[typex.FullType](nodeOf(col), "t"), nodeOf(col).Coder = like.Type(), like.Coder
 	return col
 }
 
 // SetWindowing changes the trigger and the lateness of a collection. It puts a copy
 // of the node in its place, since the original pipeline may have that too.
 func SetWindowing(s beam.Scope, node *graph.Node, to *window.WindowingStrategy) {
-	changed, nodes := new(*node), *field[[]*graph.Node](GraphOf(s), "nodes")
-	*field[*window.WindowingStrategy](changed, "w"), nodes[slices.Index(nodes, node)] = to, changed
-	for _, step := range *field[[]*graph.MultiEdge](GraphOf(s), "edges") {
+	changed, nodes := new(*node), *Field[[]*graph.Node](GraphOf(s), "nodes")
+	*Field[*window.WindowingStrategy](changed, "w"), nodes[slices.Index(nodes, node)] = to, changed
+	for _, step := range *Field[[]*graph.MultiEdge](GraphOf(s), "edges") {
 		for i, in := range step.Input {
 			if in.From == node {
 				step.Input[i] = &graph.Inbound{Kind: in.Kind, From: changed, Type: in.Type}
@@ -100,7 +100,7 @@ func SetWindowing(s beam.Scope, node *graph.Node, to *window.WindowingStrategy) 
 }
 
 // Renumber gives a collection that was added to a copy another ID, which no other may have.
-func Renumber(node *graph.Node, id int) { *field[int](node, "id") = id }
+func Renumber(node *graph.Node, id int) { *Field[int](node, "id") = id }
 
 // Redirect makes every step among steps that reads node read, in its place,
 // what transform makes of it.
@@ -120,9 +120,10 @@ func Redirect(steps []*graph.MultiEdge, node *graph.Node, transform func(beam.PC
 }
 
 // GraphOf returns the graph of the pipeline that s belongs to.
-func GraphOf(s beam.Scope) *graph.Graph { return *field[*graph.Graph](&s, "real") }
+func GraphOf(s beam.Scope) *graph.Graph { return *Field[*graph.Graph](&s, "real") }
 
-func field[F, S any](owner *S, name string) *F {
+// Field returns a private field of the struct that owner points to.
+func Field[F any](owner any, name string) *F {
 	f := reflect.ValueOf(owner).Elem().FieldByName(name)
 	return reflect.NewAt(f.Type(), f.Addr().UnsafePointer()).Interface().(*F)
 }

@@ -31,7 +31,7 @@ func Upstream[T any](s beam.Scope, col beam.PCollection) (found []T) {
 
 func makers(s beam.Scope) map[*graph.Node]*graph.MultiEdge {
 	makers := map[*graph.Node]*graph.MultiEdge{}
-	for _, step := range *field[[]*graph.MultiEdge](GraphOf(s), "edges") {
+	for _, step := range *Field[[]*graph.MultiEdge](GraphOf(s), "edges") {
 		for _, out := range step.Output {
 			makers[out.To] = step
 		}

@@ -55,13 +55,13 @@ func (p *Pool[Tag]) newBatch() *batch[Tag] {
 	return b
 }
 
-// keepOnly drops the other calls of b with no outcome, and reports whether any is left.
-func (p *Pool[Tag]) keepOnly(b *batch[Tag], kept func(*Call[Tag]) bool) bool {
+// dropHaltedOf ends the halted calls of b with no outcome, and reports whether any call is left.
+func (p *Pool[Tag]) dropHaltedOf(b *batch[Tag]) bool {
 	b.calls = slices.DeleteFunc(slices.Clone(b.calls), func(c *Call[Tag]) bool {
-		if !kept(c) {
+		if c.halted() {
 			p.leave(c)
 		}
-		return !kept(c)
+		return c.halted()
 	})
 	return len(b.calls) > 0
 }

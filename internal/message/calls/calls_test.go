@@ -142,7 +142,7 @@ func TestWhatNeverReturnsIsBounded(t *testing.T) {
 	}, func(t *testing.T, r rig) {
 		r.add(40_000, 0)
 		time.Sleep(time.Hour)
-		if _, _, err := r.Take(); err == nil || !strings.Contains(err.Error(), "never returned") || started.Load() > MostAbandoned+5000 {
+		if _, _, err := r.Take(); err == nil || !strings.Contains(err.Error(), "never returned") || started.Load() > mostAbandoned+5000 {
 			t.Errorf("got %v, with %d calls that hang", err, started.Load())
 		}
 	})

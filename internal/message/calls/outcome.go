@@ -10,8 +10,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/outage"
 )
 
-// MostAbandoned bounds the goroutines that a function leaks by never returning.
-const MostAbandoned = 10_000
+// mostAbandoned bounds the goroutines that a function leaks by never returning.
+const mostAbandoned = 10_000
 
 // conclude acts on the end of a try. The lock must be held.
 func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time) {
@@ -41,7 +41,9 @@ func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time
 	case p.ctx.Err() != nil:
 		// Whatever it says, a call that was cancelled proves nothing about its elements.
 		p.metrics.Cancelled.Inc()
-		p.keepOnly(t.batch, func(*Call[Tag]) bool { return false })
+		for _, c := range t.batch.calls {
+			p.leave(c)
+		}
 		return
 	case errors.Is(err, ErrSkip):
 		// It may not have touched what the others need, so the guard learns nothing from it.
@@ -128,8 +130,8 @@ func (p *Pool[Tag]) writeOffOverdue() {
 				continue
 			}
 			p.metrics.Abandoned.Inc()
-			if p.abandoned++; p.abandoned > MostAbandoned {
-				p.failure = fmt.Errorf("over %d calls of %s have never returned, and only a new process frees their memory: make it return when its context ends", MostAbandoned, p.config.Name)
+			if p.abandoned++; p.abandoned > mostAbandoned {
+				p.failure = fmt.Errorf("over %d calls of %s have never returned, and only a new process frees their memory: make it return when its context ends", mostAbandoned, p.config.Name)
 			}
 			p.conclude(t, nil, overdue, now)
 		}

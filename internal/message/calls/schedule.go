@@ -60,7 +60,7 @@ func (p *Pool[Tag]) choose(now time.Time) *try[Tag] {
 func (p *Pool[Tag]) dropHalted() {
 	for _, q := range [...]*queue[*batch[Tag]]{&p.halves, &p.again} {
 		for len(*q) > 0 && slices.ContainsFunc((*q)[0].calls, (*Call[Tag]).halted) {
-			if !p.keepOnly((*q)[0], func(c *Call[Tag]) bool { return !c.halted() }) {
+			if !p.dropHaltedOf((*q)[0]) {
 				q.pop()
 			}
 		}

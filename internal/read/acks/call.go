@@ -83,17 +83,17 @@ type call struct {
 }
 
 // HoldForCall holds the origin of the nth element that a step has got in this bundle, so that its call
-// may end in a later one. m is that element, if it is a message. End the hold with [Bundle.FinishCall].
+// may end in a later one. End the hold with [Bundle.FinishCall].
 //
 // It returns nil if a step in between may have merged other messages into the element,
 // whose acks would not wait. Where the plan cannot tell, a message shows that none has if
 // its data is the very same, or if one element has come through for each that was emitted.
-func (b *Bundle) HoldForCall(step Step, m *connector.Message, nth int) *Hold {
+func (b *Bundle) HoldForCall(step Step, element any, nth int) *Hold {
 	o := &b.Emitting
 	if o.span.ticket == nil || o.Message == nil {
 		return nil
 	}
-	if !step.Traced && (m == nil || m.ID != o.Message.ID || !sameBytes(m.Data, o.Data) && nth != o.Nth) {
+	if !step.Traced && !o.passedAs(element, nth) {
 		return nil
 	}
 	h, l := newHold(Call, o.span), o.span.ticket.ledger
@@ -109,7 +109,12 @@ func (b *Bundle) HoldForCall(step Step, m *connector.Message, nth int) *Hold {
 	return h
 }
 
-func sameBytes(a, b []byte) bool { return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0]) }
+// passedAs reports whether a step's nth element shows by itself that it is made from o alone.
+func (o *Origin) passedAs(element any, nth int) bool {
+	m, isMessage := element.(connector.Message)
+	sameData := len(m.Data) == len(o.Data) && (len(m.Data) == 0 || &m.Data[0] == &o.Data[0])
+	return isMessage && m.ID == o.Message.ID && (sameData || nth == o.Nth)
+}
 
 // OpenCalls returns how many Call holds are open, and the earliest time at which
 // one holds the watermark. It is for the goroutine that reads.

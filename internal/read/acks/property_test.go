@@ -295,7 +295,7 @@ func (p *player) turn() {
 				continue
 			}
 			if turn.Announce(m, 0); style&1 != 0 && p.IntN(4) > 0 {
-				p.calls = append(p.calls, p.begin(turn.HoldForCall(Step{}, m, 0), r))
+				p.calls = append(p.calls, p.begin(turn.HoldForCall(Step{}, *m, 0), r))
 			}
 			if style&2 != 0 {
 				timed := p.begin(nil, r)

@@ -99,14 +99,14 @@ func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now
 	default:
 		e = c.enterNew(f, m, own, now)
 	}
-	p := c.note(f, m, key, e)
+	p := c.note(f, m, key, ids, e)
 	p.Late = own < c.estimate && state == progress.Unknown
 	return p
 }
 
 // note writes down that m goes where e says.
-func (c *Clock) note(f *Feed, m *connector.Message, key progress.Key, e *entry) Placement {
-	if c.Record.Note(key, e.Entry, c.idsOf(f, m)...); e.First == c.closed {
+func (c *Clock) note(f *Feed, m *connector.Message, key progress.Key, ids []progress.Key, e *entry) Placement {
+	if c.Record.Note(key, e.Entry, ids...); e.First == c.closed {
 		c.gather()
 	}
 	if m.DeliveryAttempt > 0 {
@@ -140,7 +140,7 @@ func (c *Clock) Readmit(f *Feed, m *connector.Message) Placement {
 	if known, state := c.Record.Look(key); state.Counted() {
 		return Placement{Due: max(known.Due, c.closed), Repeat: true}
 	}
-	return c.note(f, m, key, new(c.complete(mtime.FromTime(m.EventTime), progress.Entry{Taken: c.closed}, inItsWindow)))
+	return c.note(f, m, key, c.idsOf(f, m), new(c.complete(mtime.FromTime(m.EventTime), progress.Entry{Taken: c.closed}, inItsWindow)))
 }
 
 // An entry is where the messages of one event time go.

@@ -197,10 +197,11 @@ func (g Grip) Release() {
 
 // Took is for the first message of each batch.
 func (n *Note) Took(m *connector.Message) {
-	if m.DeliveryAttempt > 0 {
-		n.Begin()
+	if m.DeliveryAttempt == 0 {
+		return
 	}
-	if p := n.page.Load(); p != nil && m.DeliveryAttempt > 0 {
+	n.Begin()
+	if p := n.page.Load(); p != nil {
 		if p.exposed.Store(1); m.DeliveryAttempt > 1 {
 			n.cameAgain.Store(time.Now().Unix())
 		}

@@ -87,7 +87,10 @@ func (q *Behind) accuseIfPanicking(err *error) {
 }
 
 func (q *Behind) catch(ctx context.Context) {
-	if table := rows.TableOf(ctx); !q.catching && table != nil {
+	if q.catching {
+		return
+	}
+	if table := rows.TableOf(ctx); table != nil {
 		q.catching = true
 		q.retrier.beginBundle(q.bundle, func(id string) bool { return table.Steps[id].Retriable },
 			func(*catch.Step, *exec.FullValue, *connector.Message) (*acks.Hold, bool) { return nil, q.catching })

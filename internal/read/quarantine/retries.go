@@ -26,11 +26,7 @@ func (q *Quarantine) holdForRetry(step *catch.Step, element *exec.FullValue, m *
 	if !q.holds.InTurn() || q.onTrial != nil || !q.canSetAside(m) {
 		return nil, false
 	}
-	var asMessage *connector.Message
-	if own, is := element.Elm.(connector.Message); is {
-		asMessage = &own
-	}
-	hold := q.holds.HoldForCall(q.holds.Step(step.PID), asMessage, -1)
+	hold := q.holds.HoldForCall(q.holds.Step(step.PID), element.Elm, -1)
 	return hold, hold != nil
 }
 
