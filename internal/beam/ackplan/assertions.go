@@ -32,7 +32,8 @@ func (g *Graph) leadsToAssertion(step *graph.MultiEdge) bool {
 	})
 }
 
-// assertionAtEnd returns a step of an assertion that needs all of r's messages, or nil.
+// assertionAtEnd returns a passert step that cannot run until r has ended,
+// since it needs all of r's messages. It returns nil if there is none.
 func (g *Graph) assertionAtEnd(r *read) *graph.MultiEdge {
 	waiting := g.sideConsumers(r)
 	for step := range g.after(r.messages) {

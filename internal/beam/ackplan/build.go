@@ -9,10 +9,12 @@ import (
 	"sync"
 )
 
-// buildDigest tells this executable from any other. One that cannot be read equals none.
+// buildDigest identifies this executable. If its file cannot be read, the
+// digest is random, so that it matches no other build.
 var buildDigest = sync.OnceValue(func() string {
 	named, _ := os.Executable()
-	// The first is still the running program after an upgrade has replaced its file.
+	// /proc/self/exe is still the running program after an upgrade has replaced
+	// the named file.
 	for _, path := range []string{"/proc/self/exe", named} {
 		if digest, err := digestOf(path); err == nil {
 			return digest

@@ -31,7 +31,7 @@ func (g inCheckpoints) choose(r *read, _ []*read) {
 
 func (g inCheckpoints) hopOf(step *graph.MultiEdge) (hop Hop, matters bool) {
 	switch {
-	case isDeduplicator(step): // It passes each message on at once.
+	case isDeduplicator(step): // A deduplicator has state, but keeps no message back.
 		return Hop{}, false
 	case !g.Exact && (g.restamps(step) || isStateful(step)):
 		return Hop{Kind: OpaqueHop}, true
@@ -41,17 +41,18 @@ func (g inCheckpoints) hopOf(step *graph.MultiEdge) (hop Hop, matters bool) {
 		frame := inMemory(g).frameOf(step)
 		return Hop{Kind: GroupHop, Wait: frame.Wait, Frame: frame}, true
 	case step.Op == graph.WindowInto && step.WindowFn.Kind == window.Sessions:
-		return Hop{Kind: WindowHop, Period: 1, Size: 1}, true // A message is late for them by its own time.
+		return Hop{Kind: WindowHop, Period: 1, Size: 1}, true // For sessions, a message is late once the watermark passes its own time.
 	case isStateful(step) && inGlobalWindow(step):
 		return Hop{Kind: StateHop}, true
-	case isStateful(step) || isPlain(step): // The runner drops an element of a closed window before state.
+	case isStateful(step) || isPlain(step): // Flink drops an element of a closed window before it reaches a step with state.
 		return Hop{Kind: OpaqueHop}, true
 	default:
 		return commonHop(step)
 	}
 }
 
-// acceptEarlyAcks changes nothing, since a checkpoint holds what any graph has made.
+// acceptEarlyAcks changes nothing: on Flink a checkpoint holds the output of
+// any graph, so no ack is early.
 func (inCheckpoints) acceptEarlyAcks(*read) {}
 
 func (g inCheckpoints) wire(plan *Plan, reads []*read) error {
@@ -79,7 +80,8 @@ func (g inCheckpoints) wire(plan *Plan, reads []*read) error {
 			}
 		}
 	}
-	// This moves the numbers of the next steps, so that no checkpoint fits both kinds of graph.
+	// This unused step shifts the numbers of the steps after it, so that no
+	// checkpoint fits both an exact graph and one that is not.
 	beam.Impulse(w.scope)
 	worker.DrainWithFlink(root)
 	for _, edit := range w.edits {
@@ -92,7 +94,9 @@ func (g inCheckpoints) wire(plan *Plan, reads []*read) error {
 	return err
 }
 
-// removeRedeliveries leaves the branches that have no grouping and no state in the read's own bundle.
+// removeRedeliveries puts a [Deduplicator] before those branches of r that lead
+// to a grouping or state and have none yet. The other branches stay in the
+// read's own bundle.
 func (w *wiring) removeRedeliveries(r *read) {
 	branches := slices.DeleteFunc(slices.Clone(w.consumers[r.messages]), func(step *graph.MultiEdge) bool {
 		return !r.reached[step] || w.first(w.from(step), makesRows) == nil || w.first(w.from(step), isDeduplicator) != nil
@@ -112,7 +116,8 @@ func (w *wiring) followTimers(step *graph.MultiEdge) {
 	}
 }
 
-// firstOwnInput is above the number of any collection that Beam makes.
+// firstOwnInput is the first number for the renumbered inputs of steps with
+// state. It is above the number of any collection that Beam makes.
 const firstOwnInput = 1_000_000
 
 func (w *wiring) precedeOnFlink(step *graph.MultiEdge) {
@@ -127,7 +132,9 @@ func (w *wiring) precedeOnFlink(step *graph.MultiEdge) {
 	if step.Op != graph.ParDo || !keepsState(step) {
 		return
 	}
-	// Which steps are added depends on the code of DoFns too, and that may change under a job's state.
+	// The number of an added input depends on how many steps were added before
+	// it, and so on the code of DoFns, which may change between two runs. Flink
+	// finds the step's state by that number, so derive it from the step's ID.
 	w.edits = append(w.edits, func() {
 		if input := step.Input[0].From; input.ID() > len(w.producers) && input.ID() < firstOwnInput {
 			graphedit.Renumber(input, firstOwnInput+step.ID())

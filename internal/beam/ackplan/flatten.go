@@ -23,7 +23,8 @@ func passPair(key beam.X, value beam.Y) (beam.X, beam.Y) { return key, value }
 // Flatten if only some of its inputs pass through the runner. A step before
 // each input keeps them all in the worker.
 //
-// Any other graph is left as it is, so that its checkpoints still fit.
+// A graph with no such Flatten is left as it is, so that its checkpoints still
+// fit.
 func (g *Graph) mendFlattens() {
 	if !slices.ContainsFunc(g.steps, g.isMixedFlatten) || slices.ContainsFunc(g.steps, isExternal) {
 		return
@@ -41,7 +42,8 @@ func (g *Graph) mendFlattens() {
 	}
 }
 
-// isExternal is true of a step whose fusion cannot be told from here.
+// isExternal reports whether the step is an external transform. The graph does
+// not show how those are fused.
 func isExternal(step *graph.MultiEdge) bool { return step.Op == graph.External }
 
 func (g *Graph) isMixedFlatten(step *graph.MultiEdge) bool {
@@ -64,7 +66,9 @@ func (g *Graph) passesRunner(col *graph.Node) bool {
 		len(inWorkers) == 1 && isStateful(inWorkers[0])
 }
 
-// runsInFlink is false for a join, which begins and ends with steps in a worker.
+// runsInFlink reports whether Flink runs the step itself, outside any worker. A
+// CoGroupByKey of several inputs does not count: it begins and ends with steps
+// in a worker.
 func runsInFlink(step *graph.MultiEdge) bool {
 	return step.Op == graph.Reshuffle || step.Op == graph.CoGBK && len(step.Input) == 1
 }

@@ -17,7 +17,7 @@ import (
 func (g inMemory) frameOf(grouping *graph.MultiEdge) rows.Frame {
 	strategy := windowing(grouping)
 	f := rows.Frame{Accumulates: strategy.AccumulationMode == window.Accumulating, Sessions: strategy.Fn.Kind == window.Sessions, Checkpointed: g.Exact}
-	if inGlobalWindow(grouping) && !g.Exact { // Prism has it only behind a read that ends.
+	if inGlobalWindow(grouping) && !g.Exact { // Prism groups in the global window only behind a read that ends, so nothing is late or early.
 		return f
 	}
 	if !inGlobalWindow(grouping) {
@@ -43,7 +43,8 @@ func (g *Graph) inReadsBundle(col *graph.Node) bool {
 	return isRead(step) || !shuffles(step) && g.inReadsBundle(step.Input[0].From)
 }
 
-// byCountEvery stands in for a trigger that counts elements.
+// byCountEvery is the time between early panes for a trigger that names no
+// delay, such as one that counts elements.
 const byCountEvery = time.Second
 
 // earlyEvery returns about how often a trigger fires before the end of a window, or zero if it does not.

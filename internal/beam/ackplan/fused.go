@@ -10,7 +10,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
-// fusedSteps says how each ParDo of r's own bundle may keep an element for a later bundle.
+// fusedSteps describes each ParDo of r's own bundle, by its transform ID:
+// whether and how it may keep an element for a later bundle.
 func (g *Graph) fusedSteps(r *read) map[string]acks.Step {
 	steps, fused := map[string]acks.Step{}, g.fused(r)
 	for step := range fused {
@@ -22,11 +23,14 @@ func (g *Graph) fusedSteps(r *read) map[string]acks.Step {
 		others := g.until(func(other *graph.MultiEdge) bool { return other == step }, r.messages)
 		d := acks.Step{
 			Traced: g.first(g.before(step), mayMerge) == nil,
-			// The record would take the message for written, unless the plan says that writes outlast it.
+			// The progress record would count a waiting message as written, unless
+			// the plan says that writes can outlast the rows.
 			Apart:     !g.leadsToShuffle(r, step) && (!r.plan.Recorded() || r.plan.Outlasts),
 			Retriable: !own && !asserts(step) && step.DoFn.FinishBundleFn() == nil,
 		}
-		// A Map holds every element, and so sees when a message has several. Any other step holds only those that fail.
+		// A process.Map takes a hold for every element, and so sees when a message
+		// has become several. Any other step takes one only for an element that
+		// fails.
 		mayDivide := func(before *graph.MultiEdge) bool { return before != step && !makesCalls(step) && makesSeveral(before) }
 		d.Sole = d.Traced && g.first(others, r.shufflesOnItsWay) == nil && g.first(g.before(step), mayDivide) == nil
 		steps[transformID(step)] = d
@@ -55,8 +59,9 @@ func makesSeveral(step *graph.MultiEdge) bool {
 	return emits || seesWindow || len(step.Input) > 1
 }
 
-// isMemoryless reports whether the step can put nothing of one element into the output for another:
-// it has one output for each, or nowhere to keep any. A Map says where each of its results came from.
+// isMemoryless reports whether the step cannot mix one element into the output
+// for another: it returns one output for each, or has no field to keep any in.
+// A process.Map counts too, since it says which message each result came from.
 func isMemoryless(step *graph.MultiEdge) bool {
 	if step.DoFn == nil || step.DoFn.Recv == nil {
 		return true

@@ -20,9 +20,11 @@ type Source interface {
 	// WithPlan returns a copy of the DoFn that follows plan.
 	WithPlan(plan ReadPlan) Source
 	// AckBehind adds the steps that tell the read when the watermark of every
-	// collection in written, which has their type, has passed one of its probes.
+	// collection in written has passed one of its probes. Those collections have
+	// the type of probes.
 	AckBehind(s beam.Scope, probes beam.PCollection, written []beam.PCollection)
-	// WithoutRedeliveries adds the steps that emit each of its messages once, with a [Deduplicator].
+	// WithoutRedeliveries adds the steps that emit each message only once. One of
+	// them is a [Deduplicator].
 	WithoutRedeliveries(s beam.Scope, messages beam.PCollection) beam.PCollection
 	Subscriptions() []statedir.Subscription
 	// Resuming returns a copy of the DoFn for [Plan.Resume].
@@ -35,7 +37,8 @@ type Source interface {
 type Read struct {
 	Key, Name                string
 	MaxLease, WatermarkDelay time.Duration
-	// Identity has all of its options that decide which messages come, and at which times.
+	// Identity spells out the read's options that decide which messages come, and
+	// with which timestamps.
 	Identity string
 	// EndsByItself is set by StopAfter and StopWhenIdle.
 	EndsByItself bool
@@ -43,15 +46,15 @@ type Read struct {
 	OfTopic bool
 }
 
-// A WindowKeeper is a DoFn that notes each message's own window in what it
-// outputs, so that the results are right even if the message is moved.
+// A WindowKeeper is a DoFn whose output names each message's own window. Its
+// results are right even if the read gives a late message a later timestamp.
 type WindowKeeper interface{ KeepsOwnWindows() }
 
 // Graph is a built pipeline.
 type Graph struct {
 	pipeline *beam.Pipeline
 	steps    []*graph.MultiEdge
-	// consumers leaves out side inputs.
+	// consumers has the steps that take each collection as a main input.
 	consumers map[*graph.Node][]*graph.MultiEdge
 	producers map[*graph.Node]*graph.MultiEdge
 }
@@ -103,7 +106,8 @@ func (g *Graph) after(collections ...*graph.Node) stepSet {
 	return g.until(func(*graph.MultiEdge) bool { return false }, collections...)
 }
 
-// until is after without the steps that block, and what only they lead to.
+// until is like [Graph.after], but does not enter or go past a step for which
+// blocks is true.
 func (g *Graph) until(blocks func(*graph.MultiEdge) bool, collections ...*graph.Node) stepSet {
 	reached := stepSet{}
 	for ; len(collections) > 0; collections = collections[1:] {
@@ -194,7 +198,8 @@ type Client interface {
 	Resources() []wait.Resource
 }
 
-// Resources returns those of all the reads and writes in the graph.
+// Resources returns the topics and subscriptions that the graph's reads and
+// writes need.
 func (g *Graph) Resources() (resources []wait.Resource) {
 	for _, step := range g.steps {
 		if client, ok := doFn[Client](step); ok {

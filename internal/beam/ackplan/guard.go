@@ -20,10 +20,11 @@ func init() {
 	passage.Register[timeGuard]()
 }
 
-// A timeGuard watches the timestamps that one of the user's steps gives its
+// A timeGuard checks the timestamps that one of the user's steps gives its
 // output. An element that is moved too far forward would be acked before it is
-// written, so that fails the job. One that is moved back gets a stamp with which
-// it counts in a closed window, or where no stamp would reach, its former time.
+// written, so the guard fails the job. An element that is moved back gets a
+// stamp, with which it still counts in a closed window. Where no stamp would
+// help, it gets its former time back.
 type timeGuard struct {
 	ID, Step, Subscription string
 	// Timing is that of the steps after this one.
@@ -33,7 +34,8 @@ type timeGuard struct {
 	Fused bool
 }
 
-// isGuarded is false for a step that runs in a bundle of its own, where its input's time cannot be noted.
+// isGuarded reports whether the step gets a [timeGuard]. A step that begins a
+// new bundle gets none, since no [noteTime] before it would share that bundle.
 func (w *wiring) isGuarded(step *graph.MultiEdge) bool { return w.restamps(step) && !shuffles(step) }
 
 func (w *wiring) newTimeGuard(step *graph.MultiEdge, timing Timing) *timeGuard {
@@ -43,7 +45,8 @@ func (w *wiring) newTimeGuard(step *graph.MultiEdge, timing Timing) *timeGuard {
 	}
 }
 
-// noteTime comes before a guarded step.
+// noteTime comes before a guarded step, and notes each element's time for the
+// [timeGuard] behind it.
 type noteTime struct{ GuardID string }
 
 func inputTime(e *passage.Element, guardID string) *mtime.Time {
@@ -66,7 +69,7 @@ func (guard *timeGuard) Pass(e *passage.Element) error {
 	}
 	stamp, stamped := rows.StampOf(e.Pane)
 	if !stamped || !guard.Fused {
-		stamp.Taken = max(stamp.Taken, former) // Behind a shuffle the watermark can move that far.
+		stamp.Taken = max(stamp.Taken, former) // Behind a shuffle the watermark may have reached the former time.
 	}
 	switch course := guard.Timing.from(e, stamp.Taken); {
 	case course.Blocked || course.Late && !stamped:
@@ -77,7 +80,7 @@ func (guard *timeGuard) Pass(e *passage.Element) error {
 		})
 		e.Timestamp = former
 	case stamped:
-		stamp.Flags &^= rows.DropsIfLate // Nobody would count the drop.
+		stamp.Flags &^= rows.DropsIfLate // Only the read counts drops, so this one would go unseen.
 		e.Pane = stamp.Pane(notEarly(e.Pane.Timing))
 	}
 	return e.Emit()

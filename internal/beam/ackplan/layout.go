@@ -45,7 +45,8 @@ func (g *Graph) Layout() []string {
 		}
 		lines = append(lines, line)
 	}
-	// Run's own steps are numbered after the pipeline's.
+	// The steps that planning adds are numbered after the user's, so the totals
+	// must match too.
 	return append(lines, fmt.Sprintf("%d steps with %d outputs in all", len(g.steps), len(g.producers)))
 }
 

@@ -21,11 +21,12 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
-// Prism spins a core while a stage with a side input holds an element that is
-// behind its upstream watermark, and a read's stage always does. It does not if
-// the element is ahead, but then runs the stage only when that watermark moves.
-// So such a read gets its element from a metronome, which stamps it far ahead,
-// and moves the watermark by a millisecond whenever the read wants another turn.
+// On Prism, a read that is fused with a side input would spin a core. Prism
+// spins while a stage with a side input holds an element that is behind its
+// upstream watermark, as a read's element always is. If the element is ahead,
+// Prism runs the stage only when that watermark moves. So such a read gets its
+// element from a metronome, with a timestamp far ahead. The metronome moves the
+// watermark by a millisecond, a beat, whenever the read wants another turn.
 
 func init() {
 	beam.RegisterType(reflect.TypeFor[metronomeFn]())
@@ -35,8 +36,9 @@ func init() {
 }
 
 const (
-	// firstBeat is long before any message, so the beats hold back no window's
-	// output. The read's own watermark takes their place.
+	// firstBeat is the metronome's first watermark. It is long before any
+	// message's time, and holds back no window, since later steps see the read's
+	// own watermark in its place.
 	firstBeat = mtime.Time(-62_000_000_000_000)
 	// A beat that comes before Prism has stored the read's last turn is lost, so it is repeated.
 	beatAgainAfter = 5 * time.Millisecond
@@ -88,14 +90,16 @@ func (g *Graph) fusedSideInputs(r *read) (sides []*graph.Node) {
 	return sides
 }
 
-// addMetronome does nothing for a read that needs none.
+// addMetronome puts a metronome before r if r's own bundle has side inputs, all
+// in the global window.
 func (g *Graph) addMetronome(s beam.Scope, r *read) {
 	sides := g.fusedSideInputs(r)
 	if len(sides) == 0 || slices.ContainsFunc(sides, func(side *graph.Node) bool { return side.WindowingStrategy().Fn.Kind != window.GlobalWindows }) {
 		return
 	}
 	graphedit.InsertBefore(r.step, 0, func(readers beam.PCollection) beam.PCollection {
-		// Prism would take any side input for complete at so early a watermark, so the metronome waits for them.
+		// At so early a watermark Prism would treat the read's side inputs as
+		// complete. So a step before the metronome waits for each of them.
 		for _, side := range sides {
 			var await any = awaitValues
 			if typex.IsKV(side.Type()) {
@@ -110,7 +114,8 @@ func (g *Graph) addMetronome(s beam.Scope, r *read) {
 func awaitValues(reader []byte, _ func(*beam.T) bool) []byte         { return reader }
 func awaitPairs(reader []byte, _ func(*beam.X, *beam.Y) bool) []byte { return reader }
 
-// metronomeFn claims one position for each beat.
+// metronomeFn is the metronome's splittable DoFn. Each call claims one position
+// of its range, and moves its watermark by one beat.
 type metronomeFn struct{ ReadKey string }
 
 func (*metronomeFn) CreateInitialRestriction([]byte) offsetrange.Restriction {
@@ -139,7 +144,8 @@ func (t undivided) TrySplit(fraction float64) (primary, residual any, err error)
 
 func (*metronomeFn) CreateWatermarkEstimator() *beat { return new(beat) }
 
-// beat is a watermark that a request to split may read at any time.
+// beat is the metronome's watermark. It is atomic, since a request to split may
+// read it at any time.
 type beat struct{ millis atomic.Int64 }
 
 func (b *beat) CurrentWatermark() time.Time {

@@ -10,7 +10,9 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window/trigger"
 )
 
-// Panes returns a line for each grouping, with what decides in which windows an exact job keeps its elements.
+// Panes returns a line for each grouping, with its accumulation mode, lateness
+// and kind of trigger. These decide in which windows an exact job keeps its
+// elements.
 //
 // Named jobs store these lines, so their wording must not change.
 func (g *Graph) Panes() (lines []string) {

@@ -45,7 +45,8 @@ func (s *stretch) Pass(e *passage.Element) error {
 	return nil
 }
 
-// notePane comes before a Combine, whose output Beam gives no pane.
+// notePane comes before a Combine, and notes the pane of each group for
+// [cutBack], since Beam gives a Combine's output none.
 type notePane struct{ Frame rows.Frame }
 
 func notedPane(e *passage.Element) *typex.PaneInfo {
@@ -60,8 +61,9 @@ func (n *notePane) Pass(e *passage.Element) error {
 	return e.Emit()
 }
 
-// isStale reports whether a pane is an empty one that would replace a window's last. Flink
-// gives that to a window that always closes with a pane, if two of its timers fire together.
+// isStale reports whether e is an empty last pane, which would replace the
+// window's full one. Flink emits one if a window always closes with a pane and
+// two of its timers fire together.
 func isStale(f rows.Frame, e *passage.Element) (bool, error) {
 	if !f.Checkpointed || !f.Accumulates || !e.Pane.IsLast {
 		return false, nil
@@ -72,7 +74,7 @@ func isStale(f rows.Frame, e *passage.Element) (bool, error) {
 // cutBack comes just after a grouping or its Combine, and gives a row its own window again.
 type cutBack struct {
 	gate
-	// Noted says that a notePane has the row's pane.
+	// Noted says that the row's pane is to be taken from a [notePane].
 	Noted bool
 	Join  int
 }
@@ -86,7 +88,8 @@ func (c *cutBack) Pass(e *passage.Element) error {
 	}
 	w := e.Windows[0]
 	if own, stretched := c.Frame.CutBack(w); stretched {
-		// No checkpoint has the elements of such a pane yet, and a failure would give them another part.
+		// Drop an early pane of a stretched window. No checkpoint has its elements
+		// yet, so after a failure they would be written again under another part.
 		if c.Frame.Checkpointed && c.Frame.Accumulates && e.Pane.Timing == typex.PaneEarly && !e.Pane.IsLast {
 			return e.Drop()
 		}
@@ -97,12 +100,13 @@ func (c *cutBack) Pass(e *passage.Element) error {
 		e.Pane = rows.RowStamp(w.MaxTimestamp()+c.Frame.Wait, e.Pane.Index).Pane(timing)
 		e.Windows, e.Timestamp = []typex.Window{own}, own.MaxTimestamp()
 	}
-	// Such a pane would replace a fuller one. Its elements stay for the next.
+	// While messages of an earlier run have yet to come back, this pane would
+	// replace a fuller one. Its elements stay for the next pane.
 	if c.Frame.Accumulates && len(c.Reads) > 0 && rows.TableOf(e.Context).Record.Incomplete(c.Join) {
 		return e.Drop()
 	}
 	key, own, passed := e.Elm, e.Windows[0], false
-	defer func() { // Later steps fail by a panic too, where one of them has an emitter.
+	defer func() { // Deferred, since an error behind one of Beam's emitters arrives as a panic.
 		if !passed {
 			worker.NoteFailedRow(e.Context, key, own)
 		}
@@ -112,16 +116,18 @@ func (c *cutBack) Pass(e *passage.Element) error {
 	return err
 }
 
-// A gate drops what an earlier run has written. Some messages of those rows are
-// acked, so they would come again in part.
+// A gate drops the rows that an earlier run has written. Some of their messages
+// are acked and will not come again, so a repeat would be incomplete.
 type gate struct {
 	// Reads are the recorded reads that reach the gate, and Timing has the steps that follow it.
 	Reads  []int
 	Timing Timing
-	// Frame is that of the grouping before it, and Grouped says that an element with no stamp is its row.
+	// Frame describes the last grouping before the gate. Grouped says that an
+	// element with no stamp is a row of that grouping.
 	Frame   rows.Frame
 	Grouped bool
-	// Seals says that the next step changes a row's window or time, which may be all that names it.
+	// Seals makes the gate stamp each row, since the next step may change the
+	// window or time from which the row's name would be made.
 	Seals bool
 
 	written *mtime.Time
@@ -147,7 +153,8 @@ func (g *gate) Pass(e *passage.Element) error {
 	return e.Emit()
 }
 
-// notEarly returns the nearest timing whose pane has room for a whole stamp.
+// notEarly turns any timing but late into on time, since an early pane has no
+// room for a whole stamp.
 func notEarly(timing typex.PaneTiming) typex.PaneTiming {
 	if timing == typex.PaneLate {
 		return timing
@@ -164,7 +171,8 @@ func (t Timing) from(e *passage.Element, watermark mtime.Time) Course {
 	return t.follow(e.Timestamp, first, last, watermark, false)
 }
 
-// afterState takes the output of a step with state or timers, which Timing follows.
+// afterState stamps the output of a step with state or timers, and notes it in
+// the progress record. Timing has the steps that follow.
 type afterState struct {
 	StepID string
 	Timing Timing
@@ -191,7 +199,8 @@ func (a *afterState) Pass(e *passage.Element) error {
 	return e.Emit()
 }
 
-// afterTimers takes the output of a step with timers on Flink.
+// afterTimers stamps the output of a step's timers on Flink: see
+// [rows.LateTimers].
 type afterTimers struct{}
 
 func (afterTimers) Pass(e *passage.Element) error {
@@ -199,7 +208,9 @@ func (afterTimers) Pass(e *passage.Element) error {
 	return e.Emit()
 }
 
-// dropRepeats comes before each shuffle that leads from a read's own bundle to a grouping or state.
+// dropRepeats drops the messages that are stamped [rows.Repeat], which windows
+// have counted already. It comes before each shuffle that leads from a read's
+// own bundle to a grouping or state.
 type dropRepeats struct{}
 
 func (dropRepeats) Pass(e *passage.Element) error {
@@ -209,7 +220,8 @@ func (dropRepeats) Pass(e *passage.Element) error {
 	return e.Emit()
 }
 
-// A watcher runs beside a write, and emits nothing.
+// A watcher emits nothing. Beside a write, the watermark of its empty output
+// shows how far that write has come.
 type watcher struct{}
 
 func (watcher) Pass(*passage.Element) error { return nil }

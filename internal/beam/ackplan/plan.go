@@ -1,6 +1,7 @@
-// Package ackplan reads a pipeline's graph, and chooses the rule by which each read's
-// messages are acked. It refuses a graph for which no rule is safe, or whose
-// results the runner would get wrong.
+// Package ackplan reads a pipeline's graph, chooses the rule by which each
+// read's messages are acked, and adds the steps that the rule needs. It refuses
+// a graph for which no rule is safe, or whose results the runner would get
+// wrong.
 package ackplan
 
 import (
@@ -27,7 +28,10 @@ type Settings struct {
 	Runner runner.Traits
 	// KeepFor is how long a step with state, or one that sets timestamps, may keep an element.
 	KeepFor time.Duration
-	// FireWindows and HandBackWindows say what a stop does. With neither, FiresByDefault or the reads decide.
+	// FireWindows and HandBackWindows are the user's choice of what a stop does
+	// with open windows. With neither, a stop on Prism fires them if
+	// FiresByDefault is set or a read is of a topic, and otherwise hands them
+	// back.
 	FireWindows, HandBackWindows, FiresByDefault bool
 	// Exact asks on Flink for the steps that make results exact, where a read reaches a grouping or state.
 	Exact bool
@@ -48,7 +52,8 @@ type ReadPlan struct {
 	Timeless bool
 	// HandsBack says that a stop leaves open windows unfired, and nacks their messages.
 	HandsBack bool
-	// KeepsOwnWindows says that a message that is moved is still counted in its own window.
+	// KeepsOwnWindows says that the read feeds a [WindowKeeper], so a message
+	// that gets a later timestamp still counts in its own window.
 	KeepsOwnWindows bool
 	// Number is the read's place in the progress record, if it is [ReadPlan.Recorded].
 	Number int `json:",omitempty"`
@@ -56,7 +61,8 @@ type ReadPlan struct {
 	Outlasts bool `json:",omitempty"`
 	// Steps has the ParDos of the read's own bundle, by their transform IDs.
 	Steps map[string]acks.Step `json:",omitempty"`
-	// Exact says that its messages get stamps and lose their redeliveries, and that its watermark waits for checkpoints.
+	// Exact says that the read stamps its messages, that redeliveries are
+	// removed, and that its watermark waits for checkpoints.
 	Exact bool `json:",omitempty"`
 	// Lingers says that groups wait for checkpoints, so a read that is over must
 	// keep its watermark moving until the job is drained.
@@ -80,9 +86,10 @@ type Plan struct {
 	Rows     rows.Steps
 	// HoldsAcked says that the runner's checkpoints may hold results of acked messages.
 	HoldsAcked bool
-	// Exact says that some read is.
+	// Exact says that some read's plan is [ReadPlan.Exact].
 	Exact bool
-	// Bounded says that it has neither a read nor any other endless stream.
+	// Bounded says that the pipeline has neither a read nor any other endless
+	// stream.
 	Bounded bool
 	// AssertsAtEnd says that passert judges what was read once the reads have ended.
 	AssertsAtEnd bool
@@ -166,7 +173,8 @@ func (g *Graph) reads() (reads []*read) {
 
 func isForeignStream(step *graph.MultiEdge) bool { return !isRead(step) && isEndless(step) }
 
-// needsEventTime reports whether the watermark of r means anything to a step, or meets one that does.
+// needsEventTime reports whether a step that r reaches depends on r's
+// watermark, or merges r with an endless stream that is not ours.
 func (g *Graph) needsEventTime(r *read) bool {
 	return g.first(r.reached, func(step *graph.MultiEdge) bool {
 		return groups(step) || isStateful(step) || hasWindowedSideInput(step) ||
@@ -174,7 +182,7 @@ func (g *Graph) needsEventTime(r *read) bool {
 	}) != nil
 }
 
-// timingOf collects the routes that begin with some steps, and go on through those of reached.
+// timingOf collects the routes that begin at steps and stay within reached.
 func (g *Graph) timingOf(steps []*graph.MultiEdge, reached stepSet, hopOf func(*graph.MultiEdge) (Hop, bool)) Timing {
 	known := map[*graph.MultiEdge]Timing{}
 	var from func([]*graph.MultiEdge) Timing
@@ -204,8 +212,9 @@ func (g *Graph) hasLaterSteps(step *graph.MultiEdge) bool {
 	return slices.ContainsFunc(outputs(step), func(out *graph.Node) bool { return len(g.laterWrites(out, runner.Prism)) > 0 })
 }
 
-// awaited returns the last writes of r that are not in its own bundle. Their
-// watermarks wait for those of the writes before them.
+// awaited returns the writes whose watermarks r's acks wait for: the last ones
+// outside r's own bundle. Their watermarks wait for those of the writes before
+// them.
 func (g *Graph) awaited(r *read) []*graph.MultiEdge {
 	return slices.DeleteFunc(g.laterWrites(r.messages, runner.Prism), func(step *graph.MultiEdge) bool {
 		return g.first(g.after(outputs(step)...), mayWrite) != nil

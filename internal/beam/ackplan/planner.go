@@ -55,7 +55,8 @@ func (g inMemory) choose(r *read, all []*read) {
 
 func (inMemory) acceptEarlyAcks(r *read) { r.plan = ReadPlan{Rule: acks.BundleRule} }
 
-// commonHop is for the steps that mean the same on every runner.
+// commonHop returns the hop of a step that means the same on every runner.
+// matters is false if the step does not affect event time.
 func commonHop(step *graph.MultiEdge) (hop Hop, matters bool) {
 	switch {
 	case step.Op == graph.WindowInto:

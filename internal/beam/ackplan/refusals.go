@@ -45,7 +45,8 @@ func (g inCheckpoints) check(r *read, _ []*read) error {
 	if g.HandBackWindows {
 		return errors.New("a stop on Flink keeps open windows or fires them: leave out pipelines.AtStop(pipelines.HandBackWindows)")
 	}
-	// The runner stores a side input's values with the coder of another type.
+	// Beam's Flink runner stores a side input's values with the coder of another
+	// type.
 	if i := slices.IndexFunc(g.steps, hasSideInput); i >= 0 {
 		if asserts(g.steps[i]) {
 			return fmt.Errorf("%s has a side input, which fails every checkpoint of Beam's Flink runner: run this test on Prism", label(g.steps[i]))
@@ -137,7 +138,9 @@ func canWatch(step *graph.MultiEdge) bool {
 	return len(step.Output) > 0 || step.DoFn != nil && !step.DoFn.IsSplittable()
 }
 
-// emitsLate leaves out the global window, for which nothing is late.
+// emitsLate reports whether the step can emit in FinishBundle, on the way to a
+// grouping that would drop such elements as late. Nothing is late for the
+// global window.
 func (g *Graph) emitsLate(step *graph.MultiEdge) bool {
 	return emitsAtFinish(step) && g.first(g.after(outputs(step)...), func(later *graph.MultiEdge) bool {
 		return groupsInWindows(later) && g.leadsToWrite(later)

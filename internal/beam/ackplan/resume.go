@@ -2,7 +2,8 @@ package ackplan
 
 import "github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph"
 
-// Resume makes the reads use, in place of each subscription that is a key of earlier, its value.
+// Resume replaces subscriptions in the reads. earlier maps the name that a read
+// would use to the name that an earlier run used.
 func (p *Plan) Resume(earlier map[string]string) (err error) {
 	for i, source := range p.Sources {
 		p.Sources[i] = source.Resuming(earlier)

@@ -35,7 +35,8 @@ func ours(step *graph.MultiEdge) (name string, ok bool) {
 // of date makes its step count as a write, which is the safe mistake.
 var harmless = []string{"source.discardProbe", "source.decodeFn"}
 
-// mayWrite is true of nearly any code, since a graph does not show what it does.
+// mayWrite reports whether the step may have an effect outside the pipeline.
+// That is true of nearly any DoFn, since a graph does not show what code does.
 func mayWrite(step *graph.MultiEdge) bool {
 	if name, ok := ours(step); ok && slices.Contains(harmless, name) || asserts(step) {
 		return false
@@ -62,8 +63,9 @@ func outlastsBundle(step *graph.MultiEdge) bool {
 	return name == "sink.writeFn" || name == "archive.writeFn"
 }
 
-// isPlain reports whether a late element cannot pass the step in its own window. Beam gives
-// a splittable DoFn's output no pane, and Prism forgets a closed window's side inputs.
+// isPlain reports whether the step cannot take a late element in its own
+// window. Beam gives a splittable DoFn's output no pane, which loses the stamp,
+// and Prism forgets a closed window's side inputs.
 func isPlain(step *graph.MultiEdge) bool {
 	return step.Op == graph.ParDo && (step.DoFn.IsSplittable() || hasWindowedSideInput(step))
 }
@@ -167,8 +169,9 @@ func label(step *graph.MultiEdge) string {
 	return name + " in " + scope
 }
 
-// Beam's batch.GroupIntoBatches is a step with state whose code is known, so
-// nobody has to say how long it keeps an element.
+// maxBuffering reports whether the step is Beam's batch.GroupIntoBatches, and
+// returns its MaxBufferingDuration. That step has state, but its code is known,
+// so the user need not say how long it keeps an element.
 
 func maxBuffering(step *graph.MultiEdge) (_ time.Duration, batches bool) {
 	if step.DoFn == nil {
@@ -200,8 +203,10 @@ func batchHop(step *graph.MultiEdge, keep mtime.Time) Hop {
 	}
 }
 
-// outlastsKeepFor reports whether a batch of the global window could wait in a
-// later step with a time that its first messages' acks do not wait for.
+// outlastsKeepFor reports whether the step makes batches in the global window
+// that can span KeepFor or more, and later steps may wait for them. A batch has
+// the time of its last element, which the acks of its first messages would not
+// wait for.
 func (g inMemory) outlastsKeepFor(step *graph.MultiEdge) bool {
 	limit, _ := maxBuffering(step)
 	return limit > 0 && limit >= g.KeepFor && inGlobalWindow(step) && g.hasLaterSteps(step)

@@ -27,7 +27,8 @@ type Hop struct {
 	Wait mtime.Time `json:",omitempty"`
 	// ByClock marks a StateHop with timers of processing time, whose output has the clock's time.
 	ByClock bool `json:",omitempty"`
-	// Frame is that of a GroupHop that takes late elements, and otherwise zero.
+	// Frame describes the grouping of a GroupHop that takes late elements. It is
+	// zero for any other hop.
 	Frame rows.Frame `json:",omitzero"`
 }
 
@@ -43,7 +44,8 @@ const (
 	ShuffleHop HopKind = "shuffle" // Lets an element wait at its own time.
 	// PlainHop is a ShuffleHop that loses an element's stamp, or needs its window open. With a Wait it sets timestamps too.
 	PlainHop HopKind = "plain"
-	// OpaqueHop stands for steps that are not followed. No message may reach them late.
+	// OpaqueHop stands for steps whose effect on time is not modelled. No message
+	// may reach them late.
 	OpaqueHop HopKind = "opaque"
 )
 
@@ -72,19 +74,22 @@ func (h Hop) lastEnd(t mtime.Time) mtime.Time { return max(rows.Floor(t, h.Perio
 
 // A Course is what becomes of one element.
 type Course struct {
-	// Its first row is released when the watermark passes First. Once the watermark of a
-	// write has passed Due, nothing made from it is still on its way there.
+	// The element's first row is released when the watermark passes First. Once
+	// the watermark of a write has passed Due, nothing made from the element is
+	// still on its way there.
 	First, Due mtime.Time
-	// Late says that one of its windows has closed, Expired that the allowed lateness
-	// is over too, and Blocked that some step cannot count it there.
+	// Late says that one of the element's windows has closed, and Expired that
+	// the allowed lateness is over too. Blocked says that some step cannot count
+	// the element in its own window.
 	Late, Expired, Blocked bool
 }
 
-// Follow traces an element that has the timestamp at, and was taken under a watermark.
+// Follow returns the course of an element with the timestamp at, which the read
+// took under the given watermark.
 //
-// On Prism a waiting element holds its step's watermark at its own timestamp, or
-// if it is late, where that watermark stands. That is what makes Due a proof,
-// whatever the triggers.
+// On Prism a waiting element holds its step's watermark at its own timestamp,
+// or if it is late, where that watermark stands. So whatever the triggers, a
+// watermark that has passed Due proves that the element has gone on.
 func (t Timing) Follow(at, watermark mtime.Time, hurried bool) Course {
 	return t.follow(at, AtEndOfRead, AtEndOfRead, watermark, hurried)
 }
@@ -109,7 +114,8 @@ func (t Timing) follow(at, first, last, watermark mtime.Time, hurried bool) Cour
 				early, late, hurried = first, last, false
 				c.First, c.Due = min(c.First, least), max(c.Due, most)
 			case StateHop:
-				// State ends with its window. A late element's lasts while its timers hold the watermark.
+				// State ends with its window. The state of a late element lasts only
+				// while its timers hold the watermark.
 				c.Expired = c.Expired || first < watermark
 				c.Blocked = c.Blocked || first < watermark && hop.ByClock
 				if hop.ByClock {
@@ -119,7 +125,7 @@ func (t Timing) follow(at, first, last, watermark mtime.Time, hurried bool) Cour
 					late = max(late, last)
 				}
 				most, c.First, c.Due = late, watermark, max(c.Due, late)
-			case RestampHop: // It may go back into any window.
+			case RestampHop: // The step may move the element back into any window.
 				late = rows.RoundUp(late + hop.Wait)
 				most, c.First = max(most, late), watermark
 			case ShuffleHop:
@@ -143,8 +149,9 @@ func (t Timing) follow(at, first, last, watermark mtime.Time, hurried bool) Cour
 // BeforeClock returns the routes that lead to a step with timers of processing
 // time, each up to that step. It is nil if there is none.
 //
-// Such a step keeps an element from when it gets it, which can be long after it was
-// read. So an ack first waits for these routes, and only then for [Timing.Follow].
+// Such a step keeps an element for a time that starts when the element arrives,
+// which can be long after it was read. So an ack first waits for these routes,
+// and only then for [Timing.Follow].
 func (t Timing) BeforeClock() (before Timing) {
 	for _, route := range t {
 		if i := slices.IndexFunc(route, func(hop Hop) bool { return hop.ByClock }); i >= 0 {
@@ -206,7 +213,8 @@ func (t Timing) Wait() (total, lateness time.Duration) {
 	return total, lateness
 }
 
-// duration saturates, so that an absurd lateness is refused and does not wrap around.
+// duration converts milliseconds, up to a century, so that an absurd lateness
+// is refused and does not wrap around.
 func duration(millis mtime.Time) time.Duration {
 	const century = 100 * 365 * 24 * time.Hour
 	return time.Duration(min(millis, mtime.FromDuration(century))) * time.Millisecond
@@ -235,8 +243,8 @@ func (t Timing) EarlyEvery() (every time.Duration) {
 	return every
 }
 
-// identity has all that decides which rows a message is in. Progress records
-// have its digest, so its wording must not change.
+// identity spells out all that decides which rows a message is in. Progress
+// records store its digest, so its wording must not change.
 func (t Timing) identity() (routes []string) {
 	for _, route := range t {
 		text := ""

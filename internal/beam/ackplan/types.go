@@ -16,8 +16,8 @@ import (
 // With other lines, a checkpoint's bytes could be read as other values. A type
 // that cannot be described has the digest of this build in its line.
 //
-// A line opens with the places of its type, by the numbers of [Graph.Layout],
-// so that two types cannot swap places unseen.
+// A line opens with the places where its type is kept, numbered as in
+// [Graph.Layout], so that two types cannot swap places unseen.
 //
 // Named jobs store these lines, so their wording must not change.
 func (g *Graph) Types() []string {
@@ -47,7 +47,8 @@ type kept struct {
 	use   coders.Use
 }
 
-// keptFor has nothing for a Reshuffle, whose elements Flink only passes on.
+// keptFor lists what Flink keeps for a step. That is nothing for a Reshuffle,
+// whose elements Flink only passes on.
 func keptFor(step *graph.MultiEdge) (all []kept) {
 	keep := func(in *graph.Inbound, what string, c *coder.Coder, use coders.Use) {
 		if c != nil {

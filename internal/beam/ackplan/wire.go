@@ -23,7 +23,8 @@ import (
 type wiring struct {
 	inMemory
 	scope beam.Scope
-	// recorded are the reads that have a place in the record, and reached the steps that they reach.
+	// recorded are the reads that have a place in the progress record, and
+	// reached the steps that those reads reach.
 	recorded []*read
 	reached  stepSet
 	joins    []int
@@ -37,7 +38,8 @@ func (g inMemory) wire(plan *Plan, reads []*read) error {
 	w := &wiring{inMemory: g, scope: g.pipeline.Root().Scope("beampubsub.Acks"), reached: stepSet{}}
 	plan.Progress = w.number(reads)
 	plan.Rows = w.describeSteps()
-	// Of two steps that are put before the same input, the later comes nearer to it.
+	// The order matters: of two steps that are put before the same input, the one
+	// that is added later runs later.
 	for _, add := range []func(*graph.MultiEdge){w.followOutputs, w.followGrouping, w.precede} {
 		for _, step := range g.steps {
 			add(step)
@@ -69,7 +71,8 @@ func (g inMemory) wire(plan *Plan, reads []*read) error {
 	return nil
 }
 
-// number gives each recorded read its place in the record, and says what that record is for.
+// number gives each recorded read its place in the progress record, and returns
+// the plan that a stored record must match.
 func (w *wiring) number(reads []*read) progress.Plan {
 	digest := sha256.New()
 	for _, r := range reads {
@@ -85,7 +88,8 @@ func (w *wiring) number(reads []*read) progress.Plan {
 	return progress.Plan{Digest: hex.EncodeToString(digest.Sum(nil)[:16]), Joins: w.joins}
 }
 
-// describe is for any step, also one that [rows.Steps] leaves out.
+// describe says which reads and which grouping lead to a step. It takes any
+// step, even one that [rows.Steps] leaves out.
 func (w *wiring) describe(step *graph.MultiEdge) (d rows.Step) {
 	for _, r := range w.recorded {
 		if wait, _ := r.plan.Timing.Wait(); r.reached[step] {
@@ -102,7 +106,8 @@ func (w *wiring) describe(step *graph.MultiEdge) (d rows.Step) {
 	return d
 }
 
-// rowFrame is the frame of a grouping's rows. Nothing is stretched before one that no read reaches.
+// rowFrame returns the frame with which a grouping's rows are cut back. If no
+// read reaches the grouping, no window was stretched, so the frame has no size.
 func (w *wiring) rowFrame(grouping *graph.MultiEdge) rows.Frame {
 	frame := w.frameOf(grouping)
 	if !w.reached[grouping] {
@@ -111,7 +116,8 @@ func (w *wiring) rowFrame(grouping *graph.MultiEdge) rows.Frame {
 	return frame
 }
 
-// isNamed is false for a grouping of a stream that is not ours.
+// isNamed reports whether a grouping's rows get a part and a version. They do
+// not if no read reaches it and it groups an endless stream that is not ours.
 func (w *wiring) isNamed(grouping *graph.MultiEdge) bool {
 	return w.reached[grouping] || w.first(w.before(grouping), isEndless) == nil
 }

@@ -16,7 +16,8 @@ import (
 
 // This file says where the steps of passages.go go.
 
-// followOutputs adds what comes behind a step with state or new timestamps.
+// followOutputs adds an [afterState] behind a step with state, and a
+// [timeGuard] behind any other that is guarded.
 func (w *wiring) followOutputs(step *graph.MultiEdge) {
 	if !w.reached[step] || !isStateful(step) && !w.isGuarded(step) {
 		return
@@ -38,8 +39,9 @@ func (w *wiring) followGrouping(grouping *graph.MultiEdge) {
 	}
 }
 
-// cutBack goes past a Combine, which the runner must find just after its grouping,
-// and past a Flatten of groups, which cannot leave their stage.
+// cutBack puts a [cutBack] before each consumer of col, which has the rows of
+// grouping. It goes past a Combine, which the runner must find just after its
+// grouping, and past a Flatten of groups, which cannot leave their stage.
 func (w *wiring) cutBack(grouping *graph.MultiEdge, col *graph.Node) {
 	frame := w.rowFrame(grouping)
 	noted := w.producers[col].Op == graph.Combine && (frame.Accumulates || (frame.Size == 0 || frame.Sessions) && !hasDefaultTrigger(grouping))
@@ -70,14 +72,15 @@ func (w *wiring) cutBack(grouping *graph.MultiEdge, col *graph.Node) {
 	}
 }
 
-// needsSeal reports whether a row must get a stamp before the step: if the step's output
-// cannot be named by its window, or if versions go by the clock and the step can reorder them.
+// needsSeal reports whether a row must get a stamp before the step. It must if
+// the step may change the window or time that names the row, or if versions
+// come from the clock and the step can reorder rows.
 func needsSeal(f rows.Frame, step *graph.MultiEdge) bool {
 	return step.Op == graph.WindowInto || isStateful(step) || setsTimestamps(step) || emitsAtFinish(step) ||
 		f.Checkpointed && f.Accumulates && step.Op == graph.Reshuffle
 }
 
-// precede adds what comes just before a step.
+// precede adds the passages that come just before a step, on Prism.
 func (w *wiring) precede(step *graph.MultiEdge) {
 	for i, in := range step.Input {
 		if in.Kind != graph.Main {
@@ -102,8 +105,9 @@ func (w *wiring) precede(step *graph.MultiEdge) {
 	}
 }
 
-// gateBetween returns nil unless rows need a seal there, or a gate: behind state, and
-// where they branch, since one branch may be written long before another.
+// gateBetween returns the gate to put between col and step, or nil. One is
+// needed where rows must get a stamp ([needsSeal]), behind state, and where
+// rows branch, since one branch may be written long before another.
 func (w *wiring) gateBetween(col *graph.Node, step *graph.MultiEdge) *gate {
 	producer := w.producers[col]
 	if groups(producer) || producer.Op == graph.Combine || producer.Op == graph.Flatten && typex.IsCoGBK(col.Type()) {
@@ -126,8 +130,9 @@ func (w *wiring) gateBetween(col *graph.Node, step *graph.MultiEdge) *gate {
 
 func makesRows(step *graph.MultiEdge) bool { return groups(step) || isStateful(step) }
 
-// keepsTime reports whether the time and the stamp of each element of col show when
-// it was written, and whether it can have waited in a shuffle since it got them.
+// keepsTime reports whether a gate can tell, from the time and the stamp of an
+// element of col, when that element was written. waited says that the element
+// can have been in a shuffle since it got its time and stamp.
 func (w *wiring) keepsTime(col *graph.Node) (kept, waited bool) {
 	step := w.producers[col]
 	switch {
@@ -151,7 +156,7 @@ func (w *wiring) stretchBefore(grouping *graph.MultiEdge, input int) {
 	if inGlobalWindow(grouping) {
 		strategy.Fn = window.NewFixedWindows(duration(frame.Grain))
 	}
-	if !runnerTriggers(grouping, frame) { // The runner then need keep nothing for late panes.
+	if !runnerTriggers(grouping, frame) { // The stamps release the panes, so the runner need keep nothing for late ones.
 		strategy.Trigger = trigger.Default()
 		if w.first(w.before(grouping), isForeignStream) == nil {
 			strategy.AllowedLateness = 0
@@ -160,6 +165,6 @@ func (w *wiring) stretchBefore(grouping *graph.MultiEdge, input int) {
 	w.edits = append(w.edits, func() {
 		graphedit.InsertBefore(grouping, input, w.through(&stretch{frame}))
 		graphedit.SetWindowing(w.scope, grouping.Input[input].From, &strategy)
-		graphedit.SetWindowing(w.scope, grouping.Output[0].To, &strategy) // A CoGroupByKey goes by this one.
+		graphedit.SetWindowing(w.scope, grouping.Output[0].To, &strategy) // A CoGroupByKey takes its windowing from its output.
 	})
 }

@@ -15,14 +15,17 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
 )
 
-// A Handler is asked about an element on which a step has failed before it put anything out.
-// If it takes the element, it returns a function that is given the cause. The element is valid only until then.
+// A Handler is asked about an element on which a step has failed before it put
+// anything out. It returns nil to let the bundle fail, or takes the element by
+// returning a function, which is then called with the cause. The element is
+// valid only until that call returns.
 type Handler func(*Step, *exec.FullValue) (taken func(cause error, panicked bool))
 
 // A Step is a ParDo whose errors can be caught. It is for the goroutine that runs its bundle.
 type Step struct {
 	*exec.ParDo
-	// Passed counts the elements on which it has not failed, until its user resets it.
+	// Passed counts the elements on which the ParDo has not failed. The caller
+	// may reset it.
 	Passed int
 
 	handler Handler
@@ -31,7 +34,8 @@ type Step struct {
 }
 
 // Behind gives handler the failures of the wanted ParDos that are fused with an
-// output, and returns those by their transform IDs. It is for the start of each bundle.
+// output, and returns those steps by their transform IDs. Call it at the start
+// of each bundle.
 func Behind(output exec.ElementProcessor, wanted func(id string) bool, handler Handler) map[string]*Step {
 	steps := map[string]*Step{}
 	var visit func(link *exec.Node)
@@ -88,7 +92,8 @@ func (s *Step) ProcessElement(ctx context.Context, element *exec.FullValue, grou
 			s.Passed++
 			return
 		}
-		// A retry would repeat what it has put out. The failure may then be a later step's too.
+		// Once the step has put something out, a retry would repeat that output,
+		// and the failure may be a later step's.
 		if s.putOut() != before || broken {
 			return
 		}

@@ -1,8 +1,11 @@
-// Package coders registers Beam coders for the connector's types, which are
-// faster than Beam's reflective ones and keep bytes that are not UTF-8.
+// Package coders encodes a pipeline's elements without loss. It registers
+// coders for the connector's types, which are faster than Beam's reflective
+// ones and keep bytes that are not UTF-8, and it replaces Beam's coder for a
+// user's type that Beam would refuse or change.
 //
-// Runners checkpoint what these coders write. Each value therefore opens with
-// a format version, and every version must stay readable.
+// Runners checkpoint what these coders write, so every format must stay
+// readable. A message, and a value of the field coder, opens with a format
+// version.
 package coders
 
 import (
@@ -20,11 +23,11 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 )
 
-// The formats of a message. One without a subscription is still written in the
-// first, so that a key in an older checkpoint stays equal to itself.
+// The formats of a message. A message without a subscription is still written
+// in firstFormat, so that a key in an older checkpoint stays equal to itself.
 const (
 	firstFormat        = 1
-	subscriptionFormat = 2 // The first, and then the subscription.
+	subscriptionFormat = 2 // firstFormat, and then the subscription.
 )
 
 func init() {
@@ -112,7 +115,8 @@ func (r *reader) message() (m connector.Message) {
 	return m
 }
 
-// skip consumes the n bytes of a number, where n <= 0 means that there was none.
+// skip consumes the n bytes of a varint, and reports whether all is well. As in
+// [binary.Uvarint], n <= 0 means that none could be read.
 func (r *reader) skip(n int) bool {
 	if r.err == nil && n <= 0 {
 		r.err = errCutShort

@@ -24,7 +24,8 @@ func ValueType(t reflect.Type) reflect.Type {
 	return t
 }
 
-// Join returns a t, which is a connector.Decoded, of value and of m without its data.
+// Join returns a connector.Decoded of type t that holds value, and m without
+// its data.
 func Join(t reflect.Type, value any, m connector.Message) any {
 	m.Data = nil
 	d := reflect.New(t).Elem()

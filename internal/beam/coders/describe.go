@@ -13,7 +13,8 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
 )
 
-// Schemas is held by whoever makes schemas, since Beam adds them to its registry without a lock.
+// Schemas must be held by code that makes Beam schemas, since Beam adds them to
+// its registry without a lock.
 var Schemas sync.Mutex
 
 // A Use says how the values of a coder are stored.
@@ -47,9 +48,9 @@ const (
 
 type describer struct {
 	asKey bool
-	// doubt is the first.
+	// doubt is the first reason found why the description may not tell all.
 	doubt string
-	// within are the types that the one in hand is inside of.
+	// within are the types that enclose the one being described.
 	within []visit
 }
 
@@ -91,7 +92,8 @@ const (
 	beamsJSON = beamPath + ".jsonEnc"
 )
 
-// custom knows a coder by its function, since a user may register another for any type.
+// custom describes a custom coder. It goes by the encoding function, since a
+// user may register another coder for any type.
 func (d *describer) custom(c *coder.CustomCoder) string {
 	switch t, encoder := c.Type, c.Enc.Fn.Name(); {
 	case t.Kind() == reflect.Interface:
@@ -101,7 +103,7 @@ func (d *describer) custom(c *coder.CustomCoder) string {
 	case encoder == beamsJSON:
 		return "JSON of " + d.value(t, jsonFormat)
 	case encoder == beamPath+".protoEnc":
-		// Its fields are left out, so that it may gain one.
+		// The message's fields are left out, since a protobuf may safely gain one.
 		return "protobuf " + fullName(reflectx.SkipPtr(t))
 	case strings.HasPrefix(encoder, "batch.encShardedKey["):
 		return "sharded " + d.element(t.Field(0).Type)
@@ -186,7 +188,7 @@ func (d *describer) fields(t reflect.Type, f format) (parts []string) {
 			if field.IsExported() || embedsStruct(field) {
 				parts = append(parts, field.Name+" "+d.value(field.Type, f))
 			} else if !isStandard(t) {
-				parts = append(parts, "_") // A row counts it, and marks it if it is nil.
+				parts = append(parts, "_") // A row counts a private field, and marks it if it is nil.
 			}
 		}
 	case jsonFormat:
@@ -203,7 +205,8 @@ func (d *describer) fields(t reflect.Type, f format) (parts []string) {
 	return parts
 }
 
-// jsonName has the Go name too, since two fields may swap their tags.
+// jsonName describes a field by its JSON name and by its Go name, since two
+// fields may swap their tags.
 func (d *describer) jsonName(field reflect.StructField) string {
 	tag := strings.Split(field.Tag.Get("json"), ",")
 	name, options := tag[0], tag[1:]
@@ -220,7 +223,8 @@ func embedsStruct(field reflect.StructField) bool {
 	return field.Anonymous && reflectx.SkipPtr(field.Type).Kind() == reflect.Struct
 }
 
-// pathTo tells apart the fields of one name in two embedded structs.
+// pathTo returns a field's dotted path, which tells apart fields of the same
+// name in two embedded structs.
 func pathTo(t reflect.Type, index []int) string {
 	var names []string
 	for i := range index {

@@ -71,7 +71,8 @@ func appendItems(b []byte, v reflect.Value, depth int) (_ []byte, err error) {
 	return b, err
 }
 
-// appendEntries sorts them, so that equal maps are equal as keys.
+// appendEntries appends a map's entries in sorted order, so that equal maps are
+// equal as keys.
 func appendEntries(b []byte, v reflect.Value, depth int) (_ []byte, err error) {
 	type entry struct {
 		key   []byte
@@ -119,7 +120,8 @@ func exactFieldsOf(t reflect.Type) []exactField {
 	})
 }
 
-// wholeCodecOf is nil unless t cannot be taken apart.
+// wholeCodecOf returns the codec of a type that cannot be taken apart, and nil
+// for any other.
 func wholeCodecOf(t reflect.Type) *codec {
 	return memo(&wholeCodecs, t, func(t reflect.Type) *codec {
 		switch way := wayOf(t); {

@@ -20,8 +20,8 @@ import (
 const fieldsFormat = 1
 
 func init() {
-	// The interface also keeps Beam from making a schema of the value, which it
-	// cannot do for every type.
+	// Registering the coder for an interface also keeps Beam from making a schema
+	// of the value, which it cannot do for every type.
 	beam.RegisterCoder(reflect.TypeFor[decoded](), encodeFields, decodeFields)
 	register.Function1x2(encodeLoose)
 	register.Function2x2(decodeLoose)
@@ -32,7 +32,8 @@ func encodeFields(element beam.T) ([]byte, error) {
 	return codecOf(v.Type()).encode([]byte{fieldsFormat}, v)
 }
 
-// addressable copies value, since only one with an address has the methods of its pointer.
+// addressable returns a copy of value that has an address, and so has the
+// methods of its pointer type too.
 func addressable(value any) reflect.Value {
 	v := reflect.New(reflect.TypeOf(value)).Elem()
 	v.Set(reflect.ValueOf(value))

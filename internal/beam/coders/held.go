@@ -15,8 +15,9 @@ import (
 	"github.com/twmb/avro"
 )
 
-// The type of what an interface holds is written as one of these codes, followed
-// by what that needs. Checkpoints hold them, so none may change.
+// The type of a value in an interface is written as one of these codes,
+// followed by its details, such as the type of a slice's items. Checkpoints
+// hold the codes, so none may change.
 const (
 	sliceCode = iota
 	arrayCode
@@ -26,7 +27,8 @@ const (
 	firstKnownCode
 )
 
-// knownTypes has the basic types, and all that the decoders put in an interface. Add only at its end.
+// knownTypes has the basic types, and all that the decoders put in an
+// interface. Add only at its end, since a type's position is its code.
 var knownTypes = []reflect.Type{
 	anyType, reflect.TypeFor[bool](), reflect.TypeFor[string](), reflect.TypeFor[byte](),
 	reflect.TypeFor[int](), reflect.TypeFor[int32](), reflect.TypeFor[int64](), reflect.TypeFor[float32](), reflect.TypeFor[float64](),
@@ -55,7 +57,8 @@ func appendHeld(b []byte, v reflect.Value, depth int) ([]byte, error) {
 
 var typeCodes sync.Map // by reflect.Type
 
-// codeOf is nil for a type that has none.
+// codeOf returns the bytes that name t, or nil if a worker could not find t by
+// its name.
 func codeOf(t reflect.Type) []byte { return memo(&typeCodes, t, newCode) }
 
 func newCode(t reflect.Type) []byte {
@@ -82,7 +85,7 @@ func newCode(t reflect.Type) []byte {
 	return slices.Concat(parts...)
 }
 
-// typeOfHeld reads a code.
+// typeOfHeld reads what [codeOf] wrote, and returns the type.
 func (r *reader) typeOfHeld() (reflect.Type, error) {
 	code := r.uvarint()
 	switch {

@@ -13,9 +13,10 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 )
 
-// A value that has no better coder is written as JSON if that gives it back, and
-// otherwise exactly. Checkpoints hold such JSON, and a key in one must stay equal
-// to itself, so JSON cannot simply be given up.
+// The loose coder is for values that have no better one. It writes JSON if that
+// decodes to the same value, and otherwise the exact form. It cannot always use
+// the exact form: checkpoints hold JSON, and a key in one must stay equal to
+// itself.
 
 // exactMark opens the exact form. No JSON opens with it.
 const exactMark = 0

@@ -10,9 +10,9 @@ import (
 
 var addressNeeded sync.Map // bool, by reflect.Type
 
-// MarshalJSON is [json.Marshal], but that it keeps a value such as a big.Int,
-// which has private state and writes itself only through its address. Given a
-// struct that holds one, json.Marshal writes {} for it.
+// MarshalJSON is like [json.Marshal], but keeps a value such as a big.Int,
+// whose marshalling method is on its pointer. Given a struct that holds one,
+// json.Marshal writes {} for it.
 func MarshalJSON(value any) ([]byte, error) {
 	if t := reflect.TypeOf(value); t != nil && memo(&addressNeeded, t, needsAddress) {
 		value = addressable(value).Addr().Interface()

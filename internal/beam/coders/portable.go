@@ -20,15 +20,17 @@ import (
 // process that built the pipeline finds any, even a closure. One in another
 // process finds a top-level function, or a type, that is registered with Beam.
 type Ref struct {
-	// Key finds it in this process.
+	// Key finds the function or type in this process.
 	Key string
-	// Name and Type find it in another. Name is empty for a type, and Type is if Beam cannot describe it.
+	// Name and Type find it in another process. Name is empty for a type, and
+	// Type is empty if Beam cannot describe the type.
 	Name, Type string
 	// Label names it for a person.
 	Label string
 }
 
-// referents are kept for the life of the process, as a pipeline may be run at any time.
+// referents has the functions and types of all Refs, by key. They are kept for
+// the life of the process, as a pipeline may be run at any time.
 var referents sync.Map
 
 // RefTo returns a reference to a function, or to a reflect.Type.
@@ -42,7 +44,8 @@ func RefTo(referent any) Ref {
 	}
 	r.Name = reflectx.FunctionName(referent)
 	r.Label = strings.TrimSuffix(path.Base(r.Name), "-fm")
-	// Only its result is described, since the caller knows the rest.
+	// Only the function's result is described, since FindFunc's caller knows the
+	// parameters.
 	if result := reflect.TypeOf(referent).Out(0); Check(result) == nil {
 		r.Type, _ = graphx.EncodeType(result)
 	}

@@ -13,9 +13,10 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/schema"
 )
 
-// In a user's struct, Beam's row coder fails at a time outside the years 0 to 9999,
-// and drops a protobuf's unknown fields. Only such values get another form, since
-// checkpoints hold Beam's: a row of no fields, and then their own bytes.
+// In a user's struct, Beam's row coder fails at a time outside the years 0 to
+// 9999, and drops a protobuf's unknown fields. Such values are written as a row
+// of no fields, followed by their own bytes. All others keep Beam's form, since
+// checkpoints hold it.
 
 func init() {
 	encodeTime, _ := coder.RowEncoderForStruct(timeType) // Beam's own provider cannot fail.

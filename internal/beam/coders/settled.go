@@ -10,8 +10,9 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
 )
 
-// Some code is trusted to read what its earlier releases wrote, so a type's
-// name describes it. Code that is not listed here is doubted, the safe mistake.
+// Some code is trusted to read what its earlier releases wrote, so the name of
+// a type that it encodes is description enough. These functions list that code.
+// [Describe] doubts any other, which is the safe mistake.
 
 func hasSettledFormat(encoder string) bool {
 	return slices.ContainsFunc([]any{encodeMessage, encodeFailure, encodeBatch}, func(own any) bool { return reflectx.FunctionName(own) == encoder }) ||
@@ -26,7 +27,8 @@ func hasSettledJSON(t reflect.Type) bool {
 	return isStandard(t) || t.PkgPath() == "github.com/google/uuid" || t.PkgPath() == "cloud.google.com/go/civil"
 }
 
-// isStandard goes by a list, since the path of a user's module may lack a dot too.
+// isStandard reports whether t is from the standard library. It goes by a list,
+// since the path of a user's module may lack a dot too.
 func isStandard(t reflect.Type) bool {
 	root, _, _ := strings.Cut(t.PkgPath(), "/")
 	return slices.Contains([]string{
@@ -35,9 +37,9 @@ func isStandard(t reflect.Type) bool {
 	}, root)
 }
 
-// hasRowProvider reports whether registered code writes t in a row. Beam does not
-// tell, but for any other struct it returns the same function, and for any
-// other type it panics.
+// hasRowProvider reports whether a registered schema provider writes t in a
+// row. Beam has no call for that. But without a provider, RowEncoderForStruct
+// returns the same function for every struct, and panics for any other type.
 func hasRowProvider(t reflect.Type) (has bool) {
 	if t.Name() == "" && t.Kind() != reflect.Struct {
 		return false

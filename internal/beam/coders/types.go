@@ -62,8 +62,9 @@ func hasSchemaProvider(iface reflect.Type) bool {
 	return err == nil
 }
 
-// checkRegistered lets a plain struct pass unregistered, as Beam does: a worker
-// gets its fields, without its name or its methods.
+// checkRegistered returns an error if workers need t to be registered and it is
+// not. A plain struct passes, as in Beam: a worker gets its fields, without its
+// name or its methods.
 func checkRegistered(t reflect.Type) error {
 	named := t
 	for named.Name() == "" && (named.Kind() == reflect.Pointer || named.Kind() == reflect.Slice) {
@@ -97,10 +98,10 @@ func isRegistered(t reflect.Type) bool {
 	return ok
 }
 
-// Mend gives the field coder to each type in a pipeline that Beam's row coder
-// would refuse, or strip of what JSON put in its private fields, and the loose coder
-// in place of Beam's JSON. It returns an error for a type that none can carry, if
-// some step would encode it.
+// Mend replaces the coders of a pipeline that would lose data. A type gets the
+// field coder if Beam's row coder would refuse it or drop its private fields,
+// and the loose coder in place of Beam's JSON. Mend returns an error if some
+// step would encode a type that no coder can carry.
 func Mend(steps []*graph.MultiEdge) error {
 	for _, step := range steps {
 		encoded := []*coder.Coder{step.AccumCoder}

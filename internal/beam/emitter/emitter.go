@@ -15,8 +15,9 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 )
 
-// Register makes F, a named func of a universal type such as beam.X, an outlet.
-// Call it from an init function.
+// Register makes Beam serve a DoFn's parameter of type F with this package's
+// emitter. F is a named func of a universal type such as beam.X. Call it from
+// an init function.
 func Register[F ~func(U), U any]() {
 	exec.RegisterEmitter(reflect.TypeFor[F](), func(next exec.ElementProcessor) exec.ReusableEmitter {
 		e := &emitter{next: next}
@@ -42,7 +43,7 @@ type Probe struct {
 type Placed struct {
 	Element any
 	At      *Place
-	Err     error // Of the transforms that follow.
+	Err     error // The error of the transforms that follow.
 }
 
 type emitter struct {
@@ -50,7 +51,7 @@ type emitter struct {
 	value   any
 	ctx     context.Context
 	current Place
-	pane    *typex.PaneInfo // Only a paned one has it.
+	pane    *typex.PaneInfo // Set only by an emitter from [RegisterPaned].
 }
 
 func (e *emitter) Init(ctx context.Context, pane typex.PaneInfo, windows []typex.Window, time typex.EventTime) error {

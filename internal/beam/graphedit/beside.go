@@ -20,14 +20,16 @@ const (
 // A Transform adds one step, with one output.
 type Transform func(beam.Scope, beam.PCollection) beam.PCollection
 
-// Beside applies transform to the input of a ParDo, in the same bundles as that ParDo.
-// The result's watermark so waits for the ParDo, even for one that has no output itself.
+// Beside applies transform to the input of a ParDo, in the same bundles as that
+// ParDo. So the result's watermark waits for the ParDo, even if that has no
+// output of its own.
 func Beside(s beam.Scope, parDo *graph.MultiEdge, transform Transform) beam.PCollection {
 	return transform(s.Scope(besideScope), pretend(s, parDo, parDo.Input[0].From))
 }
 
-// First puts transform at the start of the stage whose ParDo makes col, and whose input is
-// like the one given. It so gets between the halves of a Combine that the runner has divided.
+// First puts transform at the start of the stage in which a ParDo makes col.
+// input has the type and windows of that stage's input. This is how a step gets
+// between the halves of a Combine that the runner has divided.
 func First(s beam.Scope, col beam.PCollection, input *graph.Node, transform Transform) {
 	transform(s.Scope(firstScope), pretend(s, makers(s)[nodeOf(col)], input))
 }
@@ -62,7 +64,7 @@ func Restore(stage *fnpb.ProcessBundleDescriptor) {
 // replaceInput makes the steps that read the stage's input read another collection, and returns the input.
 func replaceInput(stage *fnpb.ProcessBundleDescriptor, with string) (input string) {
 	for _, source := range stage.GetTransforms() {
-		for _, output := range source.GetOutputs() { // Each runner has its own name for it.
+		for _, output := range source.GetOutputs() { // The source is the step with no input. Each runner has its own name for it.
 			if len(source.GetInputs()) == 0 {
 				input = output
 			}

@@ -47,14 +47,15 @@ func through(in *graph.Inbound, transform func(beam.PCollection) beam.PCollectio
 	changed := *in
 	changed.From = nodeOf(transform(Collection(in.From)))
 	if !typex.IsCoGBK(in.From.Type()) {
-		changed.From.Coder = in.From.Coder // The user may have chosen it.
+		changed.From.Coder = in.From.Coder // The user may have chosen this coder.
 	}
 	return &changed
 }
 
 func nodeOf(col beam.PCollection) *graph.Node { return *Field[*graph.Node](&col, "n") }
 
-// Keeping applies a DoFn whose one output is like its input, whatever its signature says.
+// Keeping applies a DoFn, and gives its one output the type, coder and windows
+// of col, whatever the DoFn's signature says.
 func Keeping(s beam.Scope, col beam.PCollection, fn *graph.DoFn) beam.PCollection {
 	input, step := nodeOf(col), GraphOf(s).NewEdge(*Field[*graph.Scope](&s, "scope"))
 	output := newNodeLike(s, input)
@@ -64,8 +65,9 @@ func Keeping(s beam.Scope, col beam.PCollection, fn *graph.DoFn) beam.PCollectio
 	return Collection(output)
 }
 
-// newNodeLike gives a collection of groups the coder of its keys. Such a one never
-// leaves its stage, and the worker, which samples its sizes, cannot encode a group.
+// newNodeLike returns a new collection with the type, coder and windows of
+// like. A collection of groups gets only the coder of its keys: it never leaves
+// its stage, and the worker, which samples its sizes, cannot encode a group.
 func newNodeLike(s beam.Scope, like *graph.Node) *graph.Node {
 	node := GraphOf(s).NewNode(like.Type(), like.WindowingStrategy(), like.Bounded())
 	if node.Coder = like.Coder; coder.IsCoGBK(like.Coder) {

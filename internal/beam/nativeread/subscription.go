@@ -22,7 +22,7 @@ func warnOfSubscriptions(ctx context.Context, names []string) {
 	defer cancel()
 	for _, name := range names {
 		settings, err := lookUp(ctx, name)
-		if err != nil { // Only the workers need access.
+		if err != nil { // No warning: only the workers need access, not whoever submits.
 			logs.Info("the subscription was not checked for settings that Dataflow does not support, which takes pubsub.subscriptions.get", "subscription", name, "error", err)
 			continue
 		}
@@ -41,7 +41,7 @@ func lookUp(ctx context.Context, name string) (*pubsubpb.Subscription, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { go conn.Close() }() // It blocks if the peer has stopped reading.
+	defer func() { go conn.Close() }() // Close blocks if the peer has stopped reading.
 	return pubsubpb.NewSubscriberClient(conn).GetSubscription(dial.Routed(ctx, "subscription", name), &pubsubpb.GetSubscriptionRequest{Subscription: name})
 }
 

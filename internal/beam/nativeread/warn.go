@@ -47,7 +47,8 @@ func Warn(ctx context.Context, p *beam.Pipeline) {
 	warnOfSubscriptions(ctx, subscriptions)
 }
 
-// warnOfMode looks Beam's flags up, since importing Dataflow's would define them all.
+// warnOfMode warns of Dataflow's at-least-once mode. It looks the flags up by
+// name, since importing Beam's Dataflow runner would define all of its flags.
 func warnOfMode() {
 	for _, name := range []string{"dataflow_service_options", "experiments"} {
 		if f := flag.Lookup(name); f != nil && slices.Contains(strings.Split(f.Value.String(), ","), atLeastOnce) {
@@ -60,7 +61,7 @@ func warnOfMode() {
 // behind returns the steps that elements of the collections can reach, other than as a side input.
 func behind(steps []*graph.MultiEdge, collections []*graph.Node) (reached []*graph.MultiEdge) {
 	isReached := func(in *graph.Inbound) bool { return in.Kind == graph.Main && slices.Contains(collections, in.From) }
-	for _, step := range steps { // Each comes after those that feed it.
+	for _, step := range steps { // A step comes after those that feed it, so one pass is enough.
 		if slices.ContainsFunc(step.Input, isReached) {
 			reached = append(reached, step)
 			for _, out := range step.Output {

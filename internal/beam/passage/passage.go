@@ -24,7 +24,7 @@ import (
 // A Func is the code of a step. It travels to workers as JSON, and each stage gets copies of its own.
 type Func interface{ Pass(*Element) error }
 
-// An Element is the one that is passing. It is valid until Pass returns.
+// An Element is what a [Func] is given. It is valid until Pass returns.
 type Element struct {
 	exec.FullValue
 	Context context.Context
@@ -36,7 +36,8 @@ type Element struct {
 // Emit sends the element on as it now is. Its Windows are shared: replace the slice to change them.
 func (e *Element) Emit() error { return e.next.ProcessElement(e.Context, &e.FullValue, e.groups...) }
 
-// Drop reads past the element's groups, which lie in the stage's input until somebody has.
+// Drop discards the element. It reads past the element's groups, whose values
+// would otherwise stay unread in the stage's input.
 func (e *Element) Drop() error {
 	for _, group := range e.groups {
 		values, err := group.Open()
@@ -52,7 +53,8 @@ func (e *Element) Drop() error {
 
 var funcs = map[string]reflect.Type{}
 
-// Register is for an init function.
+// Register lets workers find the [Func] *T by its name. Call it from an init
+// function.
 func Register[T any, F interface {
 	*T
 	Func
@@ -85,8 +87,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// Beam picks the code behind an iterator or an emitter by its type, and does not
-// look at what that code hands out. These give a step the stream and the Element.
+// Beam picks the code behind an iterator or an emitter by its type, and does
+// not check what that code hands to the DoFn. So through these types a step
+// gets a group's unopened stream, and its [Element].
 type (
 	group  func(*beam.X) bool
 	output func(beam.X)

@@ -27,7 +27,8 @@ func (e *Element) IsEmptyGroup() (bool, error) {
 	return len(e.groups) > 0, nil
 }
 
-// peeked is a group whose first value has been read. Beam may be unable to open it a second time.
+// peeked is a group whose first value has been read. It keeps the open stream,
+// since Beam may be unable to open a group a second time.
 type peeked struct {
 	exec.ReStream
 	open *resumed

@@ -17,25 +17,28 @@ import (
 	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
 
-// An episode is the time in which one key of a step has timers set. When it ends, the
-// step has put out all that it made of the episode's elements. The record notes
-// those, and after a restart they are kept from the step. To drop the step's output
-// instead would lose data, wherever the step groups its elements in another way
-// the second time.
+// An episode is the time in which one key of a step has timers set. When it
+// ends, the step has put out all that it made of the episode's elements. The
+// progress record notes those elements, and after a restart the step does not
+// get them again. Dropping the step's output instead would lose data, if the
+// step grouped its elements in another way the second time.
 type episode struct {
 	timers map[timers.Context]pendingTimer
-	// elements end with the silent ones, which have come since its last output.
+	// elements are in the order of their arrival. silent counts those at the end
+	// that have come since the step's last output.
 	elements []element
 	silent   int
 	// done is a time that the mark must pass for the episode's output to be written.
 	done mtime.Time
-	// departed says that it has put out something that no earlier run did. sharesTimers
-	// says that some element may be kept for a timer that it did not set itself.
+	// departed says that the episode has put out something that no earlier run
+	// did. sharesTimers says that some element may be waiting for a timer that it
+	// did not set itself.
 	departed, sharesTimers bool
 }
 
 type pendingTimer struct {
-	// bound is a time that the step's watermark cannot pass before it fires.
+	// bound is a time that the step's watermark cannot pass before the timer
+	// fires.
 	bound   mtime.Time
 	setters []element
 }
@@ -52,7 +55,8 @@ type owner struct {
 	window typex.Window
 }
 
-// episodes are those of one step on a worker. Only one bundle at a time has a key.
+// episodes has the open episodes of one step on a worker, by key and window. An
+// episode needs no lock, since only one bundle at a time has its key.
 type episodes struct{ byOwner sync.Map }
 
 // Calls follows the calls of one step with timers in one bundle. A nil one does nothing.
@@ -62,19 +66,21 @@ type Calls struct {
 	encoder  beam.ElementEncoder
 	encoded  bytes.Buffer
 
-	// Of the current call. bound is a time that the step's watermark has not passed.
+	// These describe the current call. bound is a time that the step's watermark
+	// has not passed.
 	owner            owner
 	episode          *episode
 	bound            mtime.Time
 	putOut, setTimer bool
 	origins          *origins
-	// Of a call for a timer.
+	// These describe the current call if it is for a timer.
 	forTimer bool
 	fired    timers.Context
 	setters  []element
 }
 
-// CallsOf is for a DoFn with timers. It returns nil unless a recorded read reaches that.
+// CallsOf returns the Calls of the DoFn with timers that was given ctx, or nil
+// if no recorded read reaches that DoFn.
 func CallsOf(ctx context.Context) *Calls {
 	id := metrics.GetTransformID(ctx)
 	if t := TableOf(ctx); t == nil || len(t.Steps[id].Reads) == 0 {
@@ -87,14 +93,16 @@ func CallsOf(ctx context.Context) *Calls {
 	return c
 }
 
-// CallsBefore is for a step that is fused behind one with state, which always begins its stage.
+// CallsBefore returns, to a later step of the bundle, the Calls of the step
+// with state. A bundle has at most one such step, since it always begins its
+// stage.
 func CallsBefore(ctx context.Context) *Calls { return worker.Local[Calls](worker.BundleOf(ctx), "") }
 
 func (c *Calls) begin(key any, w typex.Window) {
 	if c.encoded.Reset(); c.encoder == nil {
 		c.encoder = beam.NewElementEncoder(reflect.TypeOf(key))
 	}
-	_ = c.encoder.Encode(key, &c.encoded) // It has just been decoded.
+	_ = c.encoder.Encode(key, &c.encoded) // Beam has just decoded the key, so it can be encoded.
 	c.owner, c.putOut, c.setTimer, c.origins = owner{c.encoded.String(), w}, false, false, nil
 	if known, ok := c.episodes.byOwner.Load(c.owner); ok {
 		c.episode = known.(*episode)
@@ -103,7 +111,9 @@ func (c *Calls) begin(key any, w typex.Window) {
 	}
 }
 
-// BeginElement reports whether the DoFn is to get the element. If so, End must follow.
+// BeginElement comes before a call for an element. It returns false if the
+// record says that the step has finished with the element, and the call is to
+// be skipped. Otherwise End must follow.
 func (c *Calls) BeginElement(key any, w typex.Window, at mtime.Time, pane typex.PaneInfo) (wanted bool) {
 	if c == nil {
 		return true
@@ -123,13 +133,16 @@ func (c *Calls) BeginElement(key any, w typex.Window, at mtime.Time, pane typex.
 	return true
 }
 
-// with adds an element. A key whose timers never end keeps only those whose messages can still come again.
+// with appends latest to elements, and drops the leading ones whose messages
+// can no longer come again. Otherwise the list would grow without end for a key
+// that always has a timer set.
 func (c *Calls) with(elements []element, latest element) []element {
 	acked := slices.IndexFunc(elements, func(old element) bool { return c.until(old.at) >= latest.at })
 	return append(elements[max(acked, 0):], latest)
 }
 
-// BeginTimer is for a timer that fires with an output time. End must follow.
+// BeginTimer comes before a call for a timer, whose output time is at. End must
+// follow.
 func (c *Calls) BeginTimer(key any, w typex.Window, at mtime.Time, timer timers.Context) {
 	if c == nil {
 		return
@@ -142,12 +155,12 @@ func (c *Calls) BeginTimer(key any, w typex.Window, at mtime.Time, timer timers.
 	delete(c.episode.timers, timer)
 }
 
-// Set is for each timer that the call sets or clears.
+// Set notes a timer that the current call sets or clears.
 func (c *Calls) Set(timer timers.TimerMap) {
 	if c == nil {
 		return
 	}
-	// A timer that is set holds the watermark, even as it is set anew.
+	// A pending timer holds the watermark, even while it is being set anew.
 	e, name := c.episode, timers.Context{Family: timer.Family, Tag: timer.Tag}
 	for _, pending := range e.timers {
 		c.bound = min(c.bound, pending.bound)
@@ -178,7 +191,9 @@ func (c *Calls) Due(at mtime.Time) {
 	}
 }
 
-// End follows a call. emptied says that the step is known to keep nothing back when it puts something out.
+// End follows a call. If that ends the episode, its elements are noted as
+// finished. emptied says that the step is known to keep nothing back when it
+// puts something out, so that any output ends the episode.
 func (c *Calls) End(emptied bool) {
 	if c == nil {
 		return
@@ -192,13 +207,13 @@ func (c *Calls) End(emptied bool) {
 	if len(e.timers) > 0 {
 		c.episodes.byOwner.Store(c.owner, e)
 	} else if _, hadTimers := c.episodes.byOwner.LoadAndDelete(c.owner); hadTimers {
-		over = true // An element that met no timer may have left state that later ones need.
+		over = true // Not for a key that had no timers: later elements may need the state that this one left.
 	}
 	if !over {
 		return
 	}
 	for _, element := range e.elements {
-		if element.unique { // The DoFn may have written by itself, in this very call.
+		if element.unique { // Done is at least the call's bound, since the DoFn itself may have written in this call.
 			c.notes[element.key] = progress.StateNote{Done: RoundUp(max(e.done, c.bound)), Until: c.until(element.at)}
 		}
 	}

@@ -8,16 +8,19 @@ import (
 
 // A Frame describes the windows of a grouping. Its lengths of time are in milliseconds.
 type Frame struct {
-	// Size is zero for the global window, and the gap for Sessions.
+	// Size is the length of a window: zero for the global window, and the gap for
+	// Sessions.
 	Size     mtime.Time `json:",omitempty"`
 	Sessions bool       `json:",omitempty"`
 	// Lateness is what the user allows, and Wait how much of that the runner keeps a window open for.
 	Lateness, Wait mtime.Time `json:",omitempty"`
 	Accumulates    bool       `json:",omitempty"`
-	// Grain is set if it has early panes that discard. The runner would cut those anew after
-	// a crash, so they are cut here, by the stamps, and about this far apart.
+	// Grain is about the time between early panes, if the grouping has ones that
+	// discard. After a crash the runner would cut such panes in other places, so
+	// they are cut here, by the stamps.
 	Grain mtime.Time `json:",omitempty"`
-	// Fused says that the way to it is within one bundle of a read.
+	// Fused says that elements get from their read to the grouping with no
+	// shuffle between.
 	Fused bool `json:",omitempty"`
 	// Checkpointed says that the watermark passes a stamp only once a checkpoint has its element.
 	Checkpointed bool `json:",omitempty"`
@@ -26,7 +29,8 @@ type Frame struct {
 // hurriedGrain is the Grain of a hurried message.
 const hurriedGrain = 1000
 
-// aeons takes a time out of the range of real ones, and leaves it within Beam's.
+// aeons is an offset that marks a time: the sum is far beyond any real time,
+// and still within Beam's range.
 const aeons mtime.Time = 1 << 50
 
 // Release returns the time at which the watermark releases an element's row, given the
@@ -40,7 +44,7 @@ func (f Frame) Release(end, at, taken mtime.Time, hurried bool) mtime.Time {
 		return end
 	case f.Fused:
 		return taken
-	default: // On its way it held the watermark only at its own time.
+	default: // In an earlier shuffle the element held the watermark only at its own time, which may be past its stamp.
 		return min(end, max(taken, f.Slice(at)))
 	}
 }
@@ -50,14 +54,18 @@ func (f Frame) Stretch(w typex.Window, at mtime.Time, s Stamp) (typex.Window, mt
 	own, _ := w.(window.IntervalWindow)
 	end, taken := w.MaxTimestamp(), s.Taken
 	if !f.Checkpointed {
-		// Prism goes through all that a grouping holds whenever the watermark is ahead of its oldest element.
+		// The element gets the time of its release, since Prism goes through all
+		// that a grouping holds whenever the watermark is ahead of its oldest
+		// element.
 		release := f.Release(end, at, taken, s.Flags&Hurried != 0)
 		if release-f.Wait != end {
 			w = window.IntervalWindow{Start: own.Start, End: release - f.Wait + 1}
 		}
 		return w, release
 	}
-	// No watermark passes the clock. A running total's row is stamped with the end of time.
+	// The clock is a safe stamp, since no watermark passes it. It replaces a
+	// stamp in the future, such as the end of time on a running total's row, and
+	// a missing stamp in the global window.
 	if now := mtime.Now(); taken > now || taken == mtime.MinTimestamp && f.Size == 0 {
 		taken = now
 	}
@@ -66,7 +74,8 @@ func (f Frame) Stretch(w typex.Window, at mtime.Time, s Stamp) (typex.Window, mt
 		end = f.Slice(taken)
 		own.Start = end
 	case f.Sessions && min(at, end)+f.Wait < taken:
-		// It could join a session that has been written. A window that ends before it starts joins none.
+		// A late element could merge into a session that has been written. So its
+		// window is made to end before it starts, and merges with none.
 		own.Start, end = own.Start+aeons, f.Slice(taken)
 	case end+f.Wait < taken:
 		end = f.Slice(taken)
@@ -76,7 +85,8 @@ func (f Frame) Stretch(w typex.Window, at mtime.Time, s Stamp) (typex.Window, mt
 	return window.IntervalWindow{Start: own.Start, End: end + 1}, end
 }
 
-// CutBack returns the window that [Frame.Stretch] made w of, and whether that is another.
+// CutBack undoes [Frame.Stretch]. It returns the element's own window, and
+// whether that differs from w.
 func (f Frame) CutBack(w typex.Window) (own typex.Window, stretched bool) {
 	bounds, isInterval := w.(window.IntervalWindow)
 	switch {
@@ -103,7 +113,9 @@ func (f Frame) Slice(t mtime.Time) mtime.Time {
 // Floor rounds t down to a multiple of period, before 1970 too.
 func Floor(t, period mtime.Time) mtime.Time { return t - (t%period+period)%period }
 
-// RowOf returns the stamp of one of its rows, which has none of its own if it is on time.
+// RowOf returns the stamp of a row of the grouping. own says that the pane
+// carried it. A row that is on time carries none, so its stamp is made from its
+// window.
 func (f Frame) RowOf(w typex.Window, pane typex.PaneInfo) (_ Stamp, own bool) {
 	if s, found := StampOf(pane); found {
 		return s, true
@@ -114,7 +126,8 @@ func (f Frame) RowOf(w typex.Window, pane typex.PaneInfo) (_ Stamp, own bool) {
 	return RowStamp(w.MaxTimestamp()+f.Wait, pane.Index), false
 }
 
-// dueGrain groups the acks that no window's end groups.
+// dueGrain is the step to which due times are rounded, so that acks go out in
+// groups even where no window's end groups them.
 const dueGrain mtime.Time = 250
 
 // RoundUp gives nearby times one due time.

@@ -10,10 +10,12 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
-// A timer's output has no stamp, and on Flink a timer outlives the process that set it. Its
-// output time holds the watermark, and so can be the stamp, unless a late element has set it
-// to a time that the watermark may have passed. That is noted in the timer itself, by moving
-// its output time aeons ahead. Its output is then stamped with the clock, which no watermark passes.
+// A timer's output needs a stamp, and on Flink a timer outlives the process
+// that set it, so the stamp cannot be kept in memory. The timer's output time
+// holds the watermark, and so can serve as the stamp, unless a late element has
+// set a time that the watermark may have passed. Such a timer is marked by
+// moving its output time [aeons] ahead. Its output is then stamped with the
+// clock, which no watermark passes.
 
 // LateTimers follows the calls of one step with timers in one bundle on Flink. A nil one does nothing.
 type LateTimers struct {
@@ -22,7 +24,8 @@ type LateTimers struct {
 	forTimer bool
 }
 
-// LateTimersOf is for a DoFn with timers. It returns nil unless an exact read reaches that.
+// LateTimersOf returns the LateTimers of the DoFn with timers that was given
+// ctx, or nil if no exact read reaches that DoFn.
 func LateTimersOf(ctx context.Context) *LateTimers {
 	if t := TableOf(ctx); t == nil || !t.Steps[metrics.GetTransformID(ctx)].NotesLateTimers {
 		return nil
@@ -30,7 +33,8 @@ func LateTimersOf(ctx context.Context) *LateTimers {
 	return LateTimersBefore(ctx)
 }
 
-// LateTimersBefore is for a step that is fused behind one with timers.
+// LateTimersBefore returns, to a later step of the bundle, the LateTimers of
+// the step with timers.
 func LateTimersBefore(ctx context.Context) *LateTimers {
 	return worker.Local[LateTimers](worker.BundleOf(ctx), "")
 }
@@ -55,7 +59,8 @@ func (l *LateTimers) BeginTimer(output mtime.Time) mtime.Time {
 	return own
 }
 
-// Hold returns the output time for the runner, given the one with which the call sets a timer.
+// Hold returns the output time to give the runner for a timer that the call
+// sets. It marks a time that the watermark may have passed.
 func (l *LateTimers) Hold(output mtime.Time) mtime.Time {
 	if l == nil || output >= l.bound || output <= -aeons/2 {
 		return output

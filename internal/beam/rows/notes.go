@@ -20,7 +20,9 @@ type Notes struct {
 	notes map[progress.Key]progress.StateNote
 }
 
-// NotesOf returns those of a step that a recorded read reaches, by its transform ID.
+// NotesOf returns the bundle's notes for the step with a transform ID, which a
+// recorded read must reach. They go to the progress record if the bundle
+// succeeds.
 func NotesOf(ctx context.Context, id string) *Notes {
 	b := worker.BundleOf(ctx)
 	n := worker.Local[Notes](b, "")
@@ -44,5 +46,6 @@ func (n *Notes) keyOf(name []byte, at mtime.Time, numbers ...int64) progress.Key
 	return progress.Key{Hash: n.seed ^ xxhash.Sum64(name), Time: int64(at)}
 }
 
-// until is a time by which the message of an element is due, unless a restart or a timer puts that off.
+// until returns a time by which the message of an element with the time at is
+// due, unless a restart or a timer puts that off.
 func (n *Notes) until(at mtime.Time) mtime.Time { return RoundUp(at + 2*n.step.Keeps) }

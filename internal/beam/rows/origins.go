@@ -10,9 +10,10 @@ import (
 	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
 
-// After a restart a step may group its elements in another way. Output that an earlier run
-// made too goes into the same rows. Any other must stay out of the rows that run may have
-// written, or it would be dropped as written. It is taken for the same in two cases:
+// After a restart a step with state may group its elements in another way.
+// Output that an earlier run made too goes into the same rows. New output must
+// stay out of the rows that the earlier run may have written, or a gate would
+// drop it. Output counts as made before in two cases:
 //
 //   - Each element that the key has had came before that output in the earlier run too.
 //   - It has the same value, and comes from a timer that the same elements set. This is
@@ -23,10 +24,12 @@ type origins struct {
 	at mtime.Time
 	// keys stand for the elements that have come since the last output, and then for those that set the timer.
 	keys []progress.Key
-	// repeated says that the first case holds, and earlier is then the watermark that the output had.
+	// repeated says that the first case above holds. earlier is then the
+	// watermark with which the earlier run stamped the output.
 	repeated bool
 	earlier  mtime.Time
-	// values counts the outputs by their hashes. It is nil if the second case can never hold.
+	// values counts the outputs by their hashes. It is nil if the second case
+	// above can never hold.
 	values      map[uint64]int64
 	sameSetters bool
 	noted       *progress.StateNote
@@ -38,12 +41,12 @@ type Output struct {
 	value progress.Key
 }
 
-// Output describes what the step has put out at a time, with the stamp that Beam gave it.
-// It is a single value, or a key and a value.
+// Output describes what the step has put out at a time, with the stamp that
+// Beam gave it. value is a single element, or a key and a value.
 func (c *Calls) Output(n *Notes, at mtime.Time, given Stamp, value ...any) Output {
 	if c.episode == nil { // The step has no timers, or its bundle is ending.
 		o := &origins{at: at, keys: []progress.Key{n.keyOf(nil, at, given.Detail, int64(given.Taken))}}
-		if given.Taken < n.floor { // Only then does [Notes.Taken] ask.
+		if given.Taken < n.floor { // [Notes.Taken] uses the answer only below the floor.
 			o.earlier, o.repeated = n.lookAll(o.keys)
 		}
 		return Output{origins: o}
@@ -54,7 +57,7 @@ func (c *Calls) Output(n *Notes, at mtime.Time, given Stamp, value ...any) Outpu
 	out := Output{origins: c.origins}
 	if out.values != nil {
 		digest := xxhash.New()
-		_, _ = fmt.Fprintf(digest, "%x", value) // A value that prints in another way next time is only taken for new.
+		_, _ = fmt.Fprintf(digest, "%x", value) // If a value prints differently in the next run, it only counts as new.
 		hash := digest.Sum64()
 		out.values[hash]++
 		out.value = n.keyOf([]byte(c.owner.key+c.fired.Tag), at, int64(hash), out.values[hash])
@@ -100,11 +103,13 @@ func (n *Notes) lookAll(keys []progress.Key) (taken mtime.Time, found bool) {
 	return taken, true
 }
 
-// Taken returns the watermark for the stamp of an output. That would be taken, and its first
-// row would then be released at first. New output stays in the rows that no earlier run
-// has begun, or a join would find its two sides in two parts.
+// Taken returns the watermark with which to stamp an output. taken is the one
+// that it would get on a first run, and first is when its first row would then
+// be released. Repeated output gets its earlier stamp. New output keeps taken
+// if no earlier run has begun its rows, or a CoGroupByKey would find its two
+// sides in two parts.
 func (n *Notes) Taken(out Output, taken, first mtime.Time) mtime.Time {
-	if taken >= n.floor || taken == mtime.MinTimestamp { // The latter has no stamp.
+	if taken >= n.floor || taken == mtime.MinTimestamp { // MinTimestamp means no stamp.
 		return taken
 	}
 	if out.sameSetters {
@@ -122,16 +127,18 @@ func (n *Notes) Taken(out Output, taken, first mtime.Time) mtime.Time {
 	}
 }
 
-// Note is for an output, with the watermark of its stamp, that is written once the mark passes done.
+// Note notes an output for the progress record. taken is the watermark in its
+// stamp, and the output is written once the mark passes done.
 func (n *Notes) Note(out Output, taken, done mtime.Time) {
 	note := progress.StateNote{Output: true, Done: RoundUp(done), Until: n.until(max(out.at, taken))}
-	if taken > out.at { // Any other is of no account, and would keep outputs from sharing a note.
+	if taken > out.at { // An earlier stamp changes no row, and would keep outputs from sharing a note.
 		note.Taken = taken
 	}
 	if out.values != nil {
 		n.notes[out.value] = note
 	}
-	// The origins speak for all their outputs, so they get the note of the one that is written last.
+	// All outputs of these origins share the keys, so the keys get the note of
+	// the output that is written last.
 	if out.noted == nil || note.Done > out.noted.Done {
 		out.noted = &note
 		for _, key := range out.keys {

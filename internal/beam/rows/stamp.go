@@ -24,13 +24,13 @@ type Stamp struct {
 // Flags say what a stamp is on.
 type Flags int64
 
-// The flags. A row has none but the last.
+// The flags. A row's stamp can have only Versioned.
 const (
 	OfMessage   Flags = 1 << iota
-	Hurried           // It is written as soon as it can be, as a part of its open windows.
-	DropsIfLate       // It is dropped from windows whose allowed lateness is over.
-	Repeat            // It is only for the steps of the read's own bundle.
-	Versioned         // It is on a row, whose version is the Detail.
+	Hurried           // The message is written as soon as it can be, as a part of its open windows.
+	DropsIfLate       // The message is dropped from windows whose allowed lateness is over.
+	Repeat            // The message was counted before, and is only for the read's own bundle.
+	Versioned         // The stamp is a row's, and Detail is the row's version.
 
 	flagBits = 8
 	// DetailMask has the bits that a Detail may use.
@@ -67,7 +67,7 @@ func RowStamp(release mtime.Time, index int64) Stamp {
 
 // From adds to a row's stamp the window that it is about to lose, so that the rows of two such windows stay apart.
 func (s Stamp) From(w typex.Window) Stamp {
-	if s.Flags&Versioned == 0 && s.origin() == 0 { // A versioned row is on time, so its release tells its window.
+	if s.Flags&Versioned == 0 && s.origin() == 0 { // A versioned row needs none: it is on time, so its release tells its window.
 		s.Detail |= (int64(w.MaxTimestamp())<<1 | 1) << indexBits & DetailMask
 	}
 	return s

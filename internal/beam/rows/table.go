@@ -24,21 +24,25 @@ type Steps map[string]Step
 
 // A Step is one of [Steps].
 type Step struct {
-	// Grouped says that it is behind a grouping, and Frame is that of the last one.
+	// Grouped says that the step is behind a grouping, and Frame describes the
+	// last such grouping.
 	Grouped bool
 	Frame   Frame
 	// Sealed says that only an element with a stamp is a row. Others come from a FinishBundle, with no window.
 	Sealed bool
-	// Reads are the numbers of the recorded reads that reach it, and Join is theirs.
+	// Reads are the numbers of the recorded reads that reach the step, and Join
+	// is the number of their join.
 	Reads []int
 	Join  int
-	// Name is set if it has state, and is the same in the next build of the program.
+	// Name is set if the step has state. It stays the same in the next build of
+	// the program.
 	Name string
 	// Keeps is for how long after an element's time its message can stay unacked.
 	Keeps mtime.Time
-	// NotesLateTimers says that it has [LateTimers].
+	// NotesLateTimers says that the step uses [LateTimers].
 	NotesLateTimers bool
-	// Retriable says that it is fused with the removal of redeliveries, and may be given an element again after an error.
+	// Retriable says that the step is fused with the removal of redeliveries, and
+	// may be given an element again after an error.
 	Retriable bool `json:",omitempty"`
 }
 
@@ -47,7 +51,8 @@ type Table struct {
 	Steps Steps
 	// Record is nil on Flink.
 	Record *progress.Record `json:"-"`
-	// ID names the rows that no recorded read has a part in. A restart makes those again, whole.
+	// ID is the part of the rows that no recorded read reaches. A restart makes
+	// those rows again, whole.
 	ID string
 }
 
@@ -89,11 +94,13 @@ type Namer struct {
 	table *Table
 	Step
 
-	// The rows of a bundle mostly have the same name.
+	// The last row that was named, since the rows of a bundle mostly have the
+	// same name.
 	window typex.Window
 	pane   typex.PaneInfo
 	row    Row
-	// only has the attributes for a message with none of its own.
+	// only has the last row's attributes. Messages with none of their own share
+	// this map.
 	only map[string]string
 }
 
@@ -107,7 +114,8 @@ func NamerOf(ctx context.Context) *Namer {
 	return nil
 }
 
-// Name returns the identity of an element, unless it is no row. The row may be written once it has returned.
+// Name returns the identity of an element, if that is a row. The row may be
+// written as soon as Name returns, since its part is in the record by then.
 func (n *Namer) Name(w typex.Window, pane typex.PaneInfo) (_ Row, isRow bool) {
 	if n.window != nil && pane == n.pane && w.Equals(n.window) {
 		return n.row, true
@@ -152,8 +160,9 @@ func (n *Namer) addDetail(row *Row, stamp Stamp) {
 
 var lastVersion atomic.Int64
 
-// nextVersion is for Flink, where nothing that a failure leaves counts a job's attempts.
-// It is the clock in microseconds, and never the same twice.
+// nextVersion returns a row's version on Flink, where no count of a job's
+// attempts survives a failure. It is the clock in microseconds, and never the
+// same twice.
 func nextVersion() int64 {
 	for {
 		last := lastVersion.Load()
@@ -163,7 +172,8 @@ func nextVersion() int64 {
 	}
 }
 
-// Stamp gives a row's message its attributes, in place of any that it has. It changes no map.
+// Stamp gives m the attributes of its row, in place of any of the same names.
+// It replaces m's map, which may be shared, and never writes to it.
 func (n *Namer) Stamp(w typex.Window, pane typex.PaneInfo, m *connector.Message) {
 	row, isRow := n.Name(w, pane)
 	if !isRow {
@@ -187,8 +197,9 @@ func (n *Namer) Stamp(w typex.Window, pane typex.PaneInfo, m *connector.Message)
 	maps.Copy(m.Attributes, n.only)
 }
 
-// AddFields returns a row's JSON object with its attributes as fields. It keeps
-// any of those that the object has, and leaves other values as they are.
+// AddFields returns a row's JSON object with the row's attributes added as
+// fields. A field that the object already has is kept, and JSON that is no
+// object is returned as it is.
 func (n *Namer) AddFields(w typex.Window, pane typex.PaneInfo, object []byte) []byte {
 	row, isRow := n.Name(w, pane)
 	if !isRow || !bytes.HasPrefix(object, []byte("{")) {
@@ -196,7 +207,7 @@ func (n *Namer) AddFields(w typex.Window, pane typex.PaneInfo, object []byte) []
 	}
 	var own map[string]json.RawMessage
 	if bytes.Contains(object, []byte(`"window_`)) {
-		_ = json.Unmarshal(object, &own) // An encoder has just made it.
+		_ = json.Unmarshal(object, &own) // An encoder has just made it, so it is valid.
 	}
 	fields := bytes.Clone(object[:len(object)-1])
 	for i, value := range row.values() {

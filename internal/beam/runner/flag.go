@@ -8,7 +8,8 @@ import (
 // Flag returns the [Name] in Beam's --runner flag. It is empty if the flag is not set.
 //
 // Importing Beam's flag would define it, which panics in a program that has its
-// own flag of that name. So it is looked up, and told from those by its help.
+// own flag of that name. So the flag is looked up, and known as Beam's by its
+// help text.
 func Flag() string {
 	f := flag.Lookup("runner")
 	if f == nil || f.Usage != "Pipeline runner." {

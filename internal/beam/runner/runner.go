@@ -1,5 +1,5 @@
-// Package runner describes the ways in which Beam's runners differ, as far as
-// they decide when a message may be acked.
+// Package runner says which of Beam's runners is in use, and how the runners
+// differ.
 package runner
 
 import (
@@ -20,7 +20,8 @@ type Traits struct {
 	FinalizesAtOnce bool
 	// Checkpoints says that a checkpoint waits for the running bundles, and fails the job if that takes too long.
 	Checkpoints bool
-	// SpinsAfterOutput says that it spins a core from the end of a bundle's output until its response.
+	// SpinsAfterOutput says that the runner spins a core from the end of a
+	// bundle's output until the bundle's response.
 	SpinsAfterOutput bool
 	// NeedsPlan says that a read is safe only if package launch has started its job.
 	NeedsPlan bool
@@ -46,8 +47,9 @@ func Attached(ctx context.Context) Traits {
 }
 
 // Of returns the traits that were attached to a worker's context. A worker that
-// Beam started has none, and knows its runner by how that names an instruction:
-// Prism "inst001", Flink "1", and Dataflow "process_bundle-1".
+// Beam started has none attached, so its runner is known by the form of an
+// instruction's ID: Prism "inst001", Flink "1", and Dataflow
+// "process_bundle-1".
 func Of(ctx context.Context, instructionID string) Traits {
 	if t := Attached(ctx); t != (Traits{}) {
 		return t

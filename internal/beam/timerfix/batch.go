@@ -28,15 +28,17 @@ func Batches(doFn any) (maxBuffering time.Duration, ok bool) {
 	return maxBuffering, true
 }
 
-// forBatch keeps the output time of a timer of GroupIntoBatches within its window,
-// so that the watermark waits for the batch. Beam's own for a window's end holds
-// none: messages would be acked before their batch is written, and with allowed
-// lateness Prism would drop it unwritten.
+// forBatch keeps the output time of a timer of GroupIntoBatches within its
+// window, so that the watermark waits for the batch. Beam's timer for a
+// window's end does not hold the watermark: messages would be acked before
+// their batch is written, and with allowed lateness Prism would drop the batch
+// unwritten.
 func (p *provider) forBatch(timer timers.TimerMap) timers.TimerMap {
 	timer.HoldTimestamp = min(timer.HoldTimestamp, p.window.MaxTimestamp())
-	// When a batch is out, its other timer is cleared too. Prism keeps each setting
-	// of a timer until that fires or is cleared, and in the global window this one
-	// never fires. But a clear stops its key until the watermark has first moved.
+	// When a batch is emitted and its buffering timer cleared, clear the window's
+	// timer too. Prism keeps each setting of a timer until that fires or is
+	// cleared, and in the global window it never fires. Do so only once the
+	// watermark has moved: before that, a clear stalls its key.
 	if bundle := worker.BundleOf(p.ctx); timer.Clear && timer.Family != windowEnd && bundle != nil && bundle.Job().Progressed() {
 		p.Set(timers.TimerMap{Family: windowEnd, Clear: true})
 	}

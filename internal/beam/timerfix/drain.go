@@ -45,8 +45,9 @@ func standInFor(timer timers.TimerMap) timers.TimerMap {
 	}
 }
 
-// resolveStandIn is for a timer that fires. Of a timer of processing time and its
-// stand-in it clears the other, and it returns the one that the DoFn knows.
+// resolveStandIn is called when a timer fires. If that is a timer of processing
+// time or its stand-in, it clears the other of the two. It returns the timer as
+// the DoFn knows it.
 func (p *provider) resolveStandIn(timer timers.Context) timers.Context {
 	switch {
 	case timer.Family == standInFamily:
@@ -59,8 +60,9 @@ func (p *provider) resolveStandIn(timer timers.Context) timers.Context {
 	return timer
 }
 
-// paceRepeat waits until a timer is due, if it sets itself again in a drain. It
-// would fire as fast as bundles run, and to drop it could lose what it has yet to write.
+// paceRepeat sleeps until a timer is due, if that timer sets itself again
+// during a drain. Otherwise it would fire as fast as bundles run. Dropping it
+// instead could lose what it has yet to write.
 func (p *provider) paceRepeat(timer timers.TimerMap) {
 	if !timer.Clear && p.drained == (timers.Context{Family: timer.Family, Tag: timer.Tag}) {
 		_ = gax.Sleep(p.ctx, time.Until(timer.FireTimestamp.ToTime())) // If the worker ends, so does the bundle.

@@ -31,8 +31,9 @@ var leading = []reflect.Type{reflectx.Context, typex.PaneInfoType, typex.WindowT
 
 const contextAt, paneAt, windowAt, timeAt = 0, 1, 2, 3
 
-// wrapMethods returns nothing for a DoFn without timers. It can be given one,
-// since Beam tells types apart by their short names.
+// wrapMethods wraps a DoFn's ProcessElement and OnTimer in a [method]. It wraps
+// nothing of a DoFn without timers, which Beam may pass here since it tells
+// types apart only by their short names.
 func wrapMethods(doFn any) map[string]reflectx.Func {
 	methods, families := map[string]reflectx.Func{}, familiesOf(doFn)
 	for _, name := range []string{"ProcessElement", "OnTimer"} {
@@ -55,7 +56,7 @@ func newMethod(own reflectx.Func, families *families) *method {
 	}
 	m.signature = reflect.FuncOf(params, slices.Collect(own.Type().Outs()), false)
 	m.providerAt, m.timerAt = slices.Index(params, timers.ProviderType), slices.Index(params, reflect.TypeFor[timers.Context]())
-	m.keyAt = m.providerAt + 1 // Beam wants the providers just before it.
+	m.keyAt = m.providerAt + 1 // Beam wants the providers just before the key.
 	return m
 }
 

@@ -34,9 +34,9 @@ type families struct {
 	domains map[string]timers.TimeDomain
 	// inDomain counts the families of each domain.
 	inDomain map[timers.TimeDomain]int
-	// ofEventTime is one family of that domain, if there is any.
+	// ofEventTime is one of the DoFn's families of event time, if it has any.
 	ofEventTime string
-	batches     bool // It is Beam's GroupIntoBatches.
+	batches     bool // The DoFn is Beam's GroupIntoBatches.
 }
 
 func familiesOf(doFn any) *families {
@@ -58,8 +58,10 @@ func (f *families) byClock(family string) bool {
 	return f.domains[family] == timers.ProcessingTimeDomain
 }
 
-// canBeMistaken is always true of stand-ins. Stored timers of a DoFn's only family
-// of event time have plain tags, so that one is known by having none.
+// canBeMistaken reports whether the SDK may fire a timer of this family under
+// another family's name, so that its tag must carry the family. Stand-ins
+// always do. A DoFn's only family of event time has plain tags in checkpoints,
+// so it is known by the lack of a family in the tag.
 func (f *families) canBeMistaken(family string) bool {
 	return family == standInFamily || f.inDomain[f.domains[family]] > 1
 }

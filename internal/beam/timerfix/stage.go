@@ -26,7 +26,7 @@ func Mend(pardo *pipepb.ParDoPayload) {
 	if len(pardo.GetTimerFamilySpecs()) == 0 {
 		return
 	}
-	// The harness decodes the DoFn next, and reports what fails here.
+	// Errors are ignored: the harness decodes the DoFn next, and reports them.
 	var payload v1pb.TransformPayload
 	if protox.DecodeBase64(string(pardo.GetDoFn().GetPayload()), &payload) != nil {
 		return
@@ -40,7 +40,8 @@ func Mend(pardo *pipepb.ParDoPayload) {
 	once.(*sync.Once).Do(func() { reflectx.RegisterStructWrapper(doFnType, wrapMethods) })
 }
 
-// EndOnce leaves each step one end of its timers in a message from the runner.
+// EndOnce edits a message from the runner, so that it marks the end of each
+// step's timers only once.
 //
 // A runner ends each family of timers, and the harness waits for exactly one end
 // for each step: with more, it can wait for ever. Prism and Flink send all of a
