@@ -50,7 +50,7 @@ func write(folder, name, text string) error {
 // syncFolder makes a rename or a removal outlast a loss of power.
 func syncFolder(folder string) {
 	if dir, err := os.Open(folder); err == nil {
-		_ = dir.Sync() // Windows and some file systems cannot.
+		_ = dir.Sync() // Windows and some file systems cannot sync a folder.
 		dir.Close()
 	}
 }

@@ -32,14 +32,16 @@ func HandPath(ctx context.Context, s Subscription) string {
 	return filepath.Join(root, folderName(handPrefix, s.Name, s.line()), handFile)
 }
 
-// A Hand is that file as memory, so that it is as the process left it, however that ends.
-// Keep it for as long as the process runs, which it locks the file for.
+// A Hand is that file, mapped into memory, so it stays as the process left it
+// however the process ends. A Hand holds the file's lock: keep it for as long
+// as the process runs.
 type Hand struct {
 	Memory []byte
 	lock   *flock.Flock
 }
 
-// MapHand makes the file anew, full of zeros, unless it has the size.
+// MapHand locks and maps the file at path. A file that is missing or has
+// another size is made anew, full of zeros.
 func MapHand(path string, size int) (*Hand, error) {
 	lock, locked, err := tryLock(filepath.Dir(path))
 	if err != nil {
@@ -48,7 +50,8 @@ func MapHand(path string, size int) (*Hand, error) {
 		return nil, errors.New("another process that reads the subscription has " + path)
 	}
 	if info, missing := os.Stat(path); missing != nil || info.Size() != int64(size) {
-		// Written whole, since a store to a hole on a full disk would end the process.
+		// Write every byte, since on a full disk a store to a hole in a mapped file
+		// would end the process.
 		err = write(filepath.Dir(path), handFile, string(make([]byte, size)))
 	}
 	h := &Hand{lock: lock}

@@ -66,7 +66,7 @@ func Open(ctx context.Context, dir string, subscriptions []Subscription, needsRe
 		return j, nil
 	}
 	root, named, err := findRoot(dir)
-	if errors.Is(err, errUnderTest) { // It notes no topic, since no later run would find the note.
+	if errors.Is(err, errUnderTest) { // Note no topic, since no later run would find the note.
 		j.scratch, err = os.MkdirTemp("", "beampubsub-state-")
 		root = j.scratch
 	} else if err == nil {
@@ -136,7 +136,8 @@ func (j *Job) Close() {
 	if j.lock != nil {
 		_ = j.lock.Close() // The process's end unlocks it too.
 	}
-	// A folder that is named for a subscription which nobody has noted is never found again.
+	// The job's folder is named after its subscriptions. If one of them is not
+	// noted, no later run can find the folder.
 	if slices.ContainsFunc(j.topics, func(t *topicRead) bool { return !t.noted }) {
 		_ = os.RemoveAll(j.Path)
 	}

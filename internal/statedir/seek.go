@@ -17,8 +17,9 @@ import (
 // recordPrefix starts the names of the progress record's files.
 const recordPrefix = "progress"
 
-// sought has, for the line of each subscription that this process has moved, the
-// folders that it has reset since. A seek cannot know the option that a later run will have.
+// sought has, for each subscription that this process has moved by a seek, the
+// folders whose records it has reset since. A seek cannot know which state
+// folder a later run will name, so that run resets its own.
 var sought = struct {
 	sync.Mutex
 	reset map[string][]string

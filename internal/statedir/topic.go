@@ -30,7 +30,8 @@ type topicRead struct {
 	lock   *flock.Flock
 	// noted says that the next run will find the subscription.
 	noted bool
-	// mayHide says that an earlier run may have left messages leased, which an idle read has not seen.
+	// mayHide says that an earlier run may have left messages leased, so a read
+	// that ends idle may not have seen them all.
 	mayHide bool
 }
 
@@ -52,7 +53,8 @@ func (j *Job) noteTopics(root string) error {
 	return nil
 }
 
-// note takes over the subscription that is noted, or else notes t's own before it is made.
+// note takes over the subscription that an earlier run has noted, or else notes
+// t's own, before that is created.
 func (t *topicRead) note() error {
 	lock, locked, err := tryLock(t.folder)
 	if err != nil {
@@ -84,7 +86,9 @@ func (t *topicRead) note() error {
 	return err
 }
 
-// sameButForEnding keeps a damaged note from leading to some other subscription, which a stop might delete.
+// sameButForEnding reports whether two subscriptions' names differ only in
+// their random ending. It keeps a damaged note from leading to some other
+// subscription, which a stop might delete.
 func sameButForEnding(noted, fresh string) bool {
 	_, err := names.Subscription("", noted)
 	return err == nil && len(noted) == len(fresh) && strings.HasPrefix(noted, fresh[:strings.LastIndexByte(fresh, '-')+1])
@@ -103,7 +107,7 @@ func (j *Job) Stopped(byItself, restarted bool) (kept []string) {
 			logs.Warn("the topic's subscription is not noted in a state folder, so it is deleted, and the messages that it still holds are dropped: to keep them, read a named subscription, or give this process a folder of its own with "+howToName,
 				"topic", t.Topic, "subscription", t.Name)
 		case t.noted && released:
-			_ = write(t.folder, releasedFile, "") // Without it the subscription is only kept longer.
+			_ = write(t.folder, releasedFile, "") // If this fails, the subscription is only kept longer.
 		}
 		if t.noted {
 			kept = append(kept, t.Name)

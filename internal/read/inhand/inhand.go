@@ -1,10 +1,11 @@
 // Package inhand finds the message that kills the process.
 //
-// A note in the state folder has a hash of each message that a step or a call is working
-// on. What is left there at the next start was in hand at the death. A message that was
-// alone becomes a suspect, and is blamed if the process dies again while it is tried alone.
-// After two deaths in a row a read takes few messages at a time: the next death then
-// points to few, and under a dead-letter policy it uses up the attempts of few.
+// A note in the state folder has a hash of each message that a step or a call
+// is working on. What is left there at the next start was in hand when the
+// process died. A message that was alone becomes a suspect, and is blamed if
+// the process dies again during its trial. After two deaths in a row a read
+// takes few messages at a time. The next death then has few suspects, and under
+// a dead-letter policy it uses up the delivery attempts of few messages.
 package inhand
 
 import (
@@ -24,40 +25,50 @@ import (
 )
 
 const (
-	// format changes with the layout of a page. A note in another starts afresh, which costs a death or two.
+	// format changes with the layout of a page. A note in another format is
+	// cleared, which costs a death or two.
 	format = 0x62_70_68_61_6e_64_00_01
 
-	// Care begins after so many deaths, and ends when no message has come again for calmAfter.
+	// A read takes few messages at a time after carefulAfter deaths in a row, and
+	// until no message has been redelivered for calmAfter.
 	carefulAfter, calmAfter = 2, 2 * time.Minute
-	// A careful read takes leastInHand messages at a time, and one more for each passedForOne that have passed.
+	// A careful read takes leastInHand messages at a time, and one more for every
+	// passedForOne messages that have been through every step.
 	leastInHand, passedForOne = 8, 128
-	// mostSuspects is the most that a death after another accuses. It is above Map's default concurrency.
+	// mostSuspects is the most messages that a repeated death makes suspects. It
+	// is above process.Map's default concurrency.
 	mostSuspects = 128
-	// With no message that has passed to compare it to, a suspect is blamed only up to so many deaths in a row.
+	// If no message has got through in a run, the fault may not be the suspect's.
+	// It is then blamed only within the first mostGuesses deaths in a row.
 	mostGuesses = 5
 )
 
 // Detail says why a message that is blamed has failed.
 const Detail = "the process keeps dying while it works on this message"
 
-// page is the note's file. Zero is no message.
+// page is the layout of the note's file. A hash of zero means no message.
 type page struct {
 	format atomic.Uint64
-	// deaths counts those in a row. passed counts the run's messages, and exposed says that it has had some under a policy.
+	// deaths counts the deaths in a row, and passed the messages that got through
+	// in this run. exposed says that this run has read messages under a
+	// dead-letter policy.
 	deaths, passed, exposed atomic.Uint64
 	onTrial                 atomic.Uint64
 	suspects, blamed        [8 * mostSuspects]atomic.Uint64
-	// hand is a table by hash. A collision hides a message until the next death.
+	// hand has the messages in hand, placed by their hashes. A collision hides a
+	// message until the next death.
 	hand [4096]atomic.Uint64
 }
 
-// A Note is that of one subscription. It is safe for concurrent use, and does nothing until it has a file.
+// A Note has the messages in hand of one subscription. It is safe for
+// concurrent use, and does nothing until it has a file.
 type Note struct {
 	path, subscription string
 	mapOnce            sync.Once
 	file               *statedir.Hand
 	page               atomic.Pointer[page]
-	// accuses says that earlier runs left suspects, and cameAgain is the last time that a message did, in Unix seconds.
+	// accuses says that earlier runs left suspects. cameAgain is when a message
+	// was last redelivered, in Unix seconds.
 	accuses   atomic.Bool
 	cameAgain atomic.Int64
 }
@@ -65,7 +76,8 @@ type Note struct {
 // notes last as long as the process, since a call that was abandoned may still write to one.
 var notes sync.Map
 
-// Open returns the process's note at a path, which may be empty. It makes no file.
+// Open returns the process's note at a path. With an empty path the note does
+// nothing. Open makes no file: see [Note.Begin].
 func Open(path, subscription string) *Note {
 	found, _ := notes.LoadOrStore(path, &Note{path: path, subscription: subscription})
 	n := found.(*Note)
@@ -75,7 +87,9 @@ func Open(path, subscription string) *Note {
 	return n
 }
 
-// Begin makes the file if there is none. It is for when messages that are to blame have a place to go.
+// Begin maps the note's file, which it makes if there is none, and judges the
+// last run. Call it once a blamed message has somewhere to go, such as a
+// dead-letter topic.
 func (n *Note) Begin() {
 	n.mapOnce.Do(func() {
 		if n.path == "" {
@@ -138,19 +152,22 @@ func hashesIn(table []atomic.Uint64) (hashes []uint64) {
 	return hashes
 }
 
-// A table of suspects is by hash too. One that a collision replaces is found again by the next death.
+// slotIn returns the place of a hash in a table. A suspect that a collision
+// replaces is found again by the next death.
 func slotIn(table []atomic.Uint64, hash uint64) *atomic.Uint64 {
 	return &table[hash%uint64(len(table))]
 }
 
 func add(table []atomic.Uint64, hash uint64) { slotIn(table, hash).Store(hash) }
 
-// hashOf has the publish time, since a restarted emulator uses its IDs again.
+// hashOf hashes a message's ID and its publish time, since a restarted emulator
+// uses its IDs again. It is never zero.
 func hashOf(m *connector.Message) uint64 {
 	return max(xxhash.Sum64String(m.ID)^uint64(m.PublishTime.UnixNano()), 1)
 }
 
-// Close says that the process has outlived its reader. A stop also ends a row of deaths.
+// Close notes that the reader has ended with the process still alive. If the
+// job was stopped, the count of deaths in a row starts again too.
 func (n *Note) Close(stopped bool) {
 	if p := n.page.Load(); p != nil {
 		if p.endRun(); stopped {
@@ -188,14 +205,16 @@ func (n *Note) Hold(m *connector.Message, by Holder) Grip {
 	return g
 }
 
-// Release notes that the process has outlived the work.
+// Release notes that the work has ended without killing the process.
 func (g Grip) Release() {
 	if g.slot != nil {
 		g.slot.CompareAndSwap(g.hash, 0)
 	}
 }
 
-// Took is for the first message of each batch.
+// Took is given the first message of each batch. If that shows a dead-letter
+// policy, Took begins the note, and records whether the message is a
+// redelivery.
 func (n *Note) Took(m *connector.Message) {
 	if m.DeliveryAttempt == 0 {
 		return
@@ -215,7 +234,8 @@ func (n *Note) Passed(messages int) {
 	}
 }
 
-// Careful reports whether the process may soon die again.
+// Careful reports whether the process has died so often in a row that the read
+// should take few messages at a time.
 func (n *Note) Careful() bool { return n.Active() && n.page.Load().deaths.Load() >= carefulAfter }
 
 // FlowLimit returns how many messages the read may have at a time, up to most.
@@ -250,7 +270,7 @@ func (n *Note) BeginTrial(m *connector.Message) {
 	}
 }
 
-// EndTrial clears a message that the process has outlived.
+// EndTrial acquits the message on trial, since the process has survived it.
 func (n *Note) EndTrial() {
 	if p := n.page.Load(); p != nil {
 		hash := p.onTrial.Swap(0)

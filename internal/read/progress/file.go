@@ -27,18 +27,21 @@ type file struct {
 	path string // Empty for none.
 	// log is nil until the record has been written whole, and after a failure.
 	log *os.File
-	// room is how much more may be appended, and unsynced says that some of it is only in the page cache.
+	// room is how many more bytes may be appended before the file is written
+	// anew. unsynced says that some of the file is only in the page cache.
 	room     int
 	unsynced bool
-	// spare takes turns with the record's buffer of frames.
+	// spare is swapped with the record's buffer of frames at each write, so that
+	// both are reused.
 	spare []byte
-	// failure is that of the latest write, which was at failed.
+	// failure is the error of the latest write, and failed is when that write
+	// failed.
 	failure error
 	failed  time.Time
 }
 
-// Open reads the record in a folder, which the caller has locked, and keeps it there from now on.
-// One that cannot be used is replaced, with a warning.
+// Open reads the record in a folder, which the caller has locked, and keeps it
+// there from now on. A file that cannot be used is replaced, with a warning.
 func (r *Record) Open(folder string) {
 	r.file.path = filepath.Join(folder, FileName)
 	data, err := os.ReadFile(r.file.path)
@@ -107,7 +110,7 @@ func (f *file) create(data []byte) error {
 		return err
 	}
 	if folder, err := os.Open(filepath.Dir(f.path)); err == nil {
-		_, _ = folder.Sync(), folder.Close() // Windows and some network file systems refuse, and need none.
+		_, _ = folder.Sync(), folder.Close() // Windows and some network file systems refuse to sync a folder, and need not.
 	}
 	f.log, err = os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND, 0)
 	return err
@@ -132,12 +135,13 @@ func (f *file) settle(err error) {
 
 func (f *file) closeLog() {
 	if f.log != nil {
-		_ = f.log.Close() // All that matters of it has been synced.
+		_ = f.log.Close() // All that must be durable has been synced.
 		f.log = nil
 	}
 }
 
-// close also keeps a bundle that outlives its job from writing.
+// close closes the file and forgets its path, so that a bundle that outlives
+// its job cannot write. It returns the error of the last write.
 func (f *file) close() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -50,7 +50,7 @@ var order = binary.LittleEndian
 
 func (f frame) append(to []byte) []byte {
 	f.IDCount = len(f.ids)
-	line, _ := json.Marshal(f) // It has nothing that can fail.
+	line, _ := json.Marshal(f) // No field of a frame can fail to marshal.
 	start := len(to)
 	to = append(append(append(to, make([]byte, headSize)...), line...), '\n')
 	for _, keys := range [][]Key{f.keys, f.ids} {
@@ -68,7 +68,7 @@ func (f frame) append(to []byte) []byte {
 // log makes a change, and queues it for the file. It is called with the lock held.
 func (r *Record) log(f frame) {
 	r.unwritten = f.append(r.unwritten)
-	if f.Cohort == nil || f.Cohort.number == 0 { // One with a number is in the record already.
+	if f.Cohort == nil || f.Cohort.number == 0 { // A cohort with a number is in the record already.
 		r.apply(f)
 	}
 }

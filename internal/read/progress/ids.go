@@ -5,8 +5,9 @@ import (
 	"time"
 )
 
-// The value of a message's IDAttribute has a [Key] too, with that message's publish time.
-// It lies in the message's cohort, and so is written, remembered and forgotten with it.
+// The value of a message's IDAttribute has a [Key] too, with that message's
+// publish time. The key lies in the message's cohort, and so is written,
+// remembered and forgotten with the message.
 
 // A firstCopy is the message that was counted for an ID.
 type firstCopy struct {

@@ -17,17 +17,20 @@ func KeyOf(subscription uint64, id string, published time.Time) Key {
 	return Key{subscription ^ xxhash.Sum64String(id), published.UnixNano()}
 }
 
-// An index has the number of each key's cohort, or zero. A pointer would cost the collector more.
+// An index has the number of each key's cohort, or zero. Pointers to cohorts
+// would cost the garbage collector more.
 //
-// Messages come and go roughly in the order of their publish times. So it is divided by
-// those, into maps that fit the CPU's cache. One large map took a tenth of a count's CPU.
+// Messages come and go roughly in the order of their publish times. So the
+// index is divided by publish time, into maps that fit the CPU's cache. One
+// large map took a tenth of the count pipeline's CPU.
 type index struct {
 	shards [4096]map[uint64]uint32
 	// latest is the shard that was made last, whose size the next will likely have.
 	latest map[uint64]uint32
 }
 
-// find returns a key's shard, and its name there. Only so few keys share a shard that 64 bits tell them apart.
+// find returns a key's shard, and its name there. Few keys share a shard, so 64
+// bits tell them apart.
 func (x *index) find(key Key) (shard *map[uint64]uint32, name uint64) {
 	const some17ms = 24
 	return &x.shards[uint64(key.Time)>>some17ms%uint64(len(x.shards))], key.Hash ^ uint64(key.Time)

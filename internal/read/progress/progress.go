@@ -42,14 +42,16 @@ type Record struct {
 	mu    sync.Mutex
 	reads []*Read
 	parts map[release]*part
-	// unwritten are the frames that the file does not have yet, and outdated says that no frame can mend it.
+	// unwritten are the frames that the file does not have yet. outdated says
+	// that the record has changed in a way that no frame describes, so the file
+	// must be written anew.
 	unwritten []byte
 	outdated  bool
 	// id names the parts of the current run, and epoch is higher than that of any earlier one.
 	id    string
 	epoch int64
-	// stopped says that the last run ended cleanly. Otherwise died is
-	// when its process was last seen alive, if that was not this one.
+	// stopped says that the last run ended cleanly. If it did not, and was in
+	// another process, died is when that process was last known to be alive.
 	stopped bool
 	died    time.Time
 }
@@ -63,7 +65,8 @@ type release struct {
 type part struct {
 	release
 	ID string `json:"id"`
-	// Open says that its rows may have been written before their release, as accumulating panes are.
+	// Open says that the part's rows may have been written before their release,
+	// as accumulating panes are.
 	Open    bool `json:"open,omitempty"`
 	durable bool
 }
@@ -80,7 +83,8 @@ func New(plan Plan) *Record {
 // Read returns the part of the record that belongs to a read, by its place in the Plan.
 func (r *Record) Read(i int) *Read { return r.reads[i] }
 
-// epochZero keeps versions within the integers that JSON's readers hold exactly.
+// epochZero is the time from which epochs count. It is recent, to keep versions
+// within the integers that readers of JSON hold exactly.
 var epochZero = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // BeginRun must come before each attempt of the job.
@@ -100,8 +104,9 @@ func (r *Record) BeginRun() {
 // NewID returns the name of a run.
 func NewID() string { return strings.ToLower(rand.Text()[:10]) }
 
-// resume sets where the reads of a join go on. New messages must stay out of every
-// row that may have been written, if an earlier run's messages will make it again.
+// resume sets the marks and floors from which the reads of a join go on in a
+// new run. If an earlier run's messages will make a row again that may have
+// been written, new messages must stay out of that row.
 func (r *Record) resume(join int) {
 	reads := slices.DeleteFunc(slices.Clone(r.reads), func(read *Read) bool { return read.join != join })
 	touched, closed := none, none
@@ -126,7 +131,8 @@ func (r *Record) resume(join int) {
 			}
 		}
 	}
-	// A read that has ended has closed all time, which is of no concern beyond its last message.
+	// A read that ended has closed every window to the end of time. Only those up
+	// to its last message need stay closed.
 	if closed >= endOfTime {
 		closed = lastFinite
 	}
@@ -140,8 +146,9 @@ func (r *Record) resume(join int) {
 	}
 }
 
-// Part returns the run that names the rows of a join that are released at a time.
-// The rows may be written once it has returned.
+// Part returns the ID of the run that names the rows of a join that are
+// released at a time. It makes that ID durable first, so the rows may be
+// written once Part has returned.
 func (r *Record) Part(join int, at mtime.Time, open bool) string {
 	r.mu.Lock()
 	p := r.parts[release{join, at}]
@@ -160,7 +167,8 @@ func (r *Record) Part(join int, at mtime.Time, open bool) string {
 	return p.ID
 }
 
-// Epoch is that of the current run.
+// Epoch returns the current run's number, which is higher than that of any
+// earlier run.
 func (r *Record) Epoch() int64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -196,7 +204,8 @@ func (r *Record) Close(clean bool) error {
 	r.mu.Lock()
 	r.stopped = clean
 	for _, read := range r.reads {
-		// The next start takes up a wait that was cut short.
+		// If this run stops while it still awaits messages, the next start must
+		// wait for them too.
 		cutShort := read.waiting && read.awaiting().Any()
 		if r.stopped = r.stopped && !cutShort; clean {
 			read.forgetFinished()

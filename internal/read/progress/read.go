@@ -9,28 +9,33 @@ import (
 )
 
 const (
-	// remembered is for how much reading a written message is remembered after its ack.
+	// remembered is how long a written message is remembered after its ack. Only
+	// time spent reading counts.
 	remembered = 10 * time.Minute
-	// One whose ack was lost may come only after the longest lease and the longest backoff too.
+	// rememberedInDoubt is the same for a message whose ack may be lost, which
+	// can come again as late as the longest lease plus the longest backoff.
 	rememberedInDoubt = 3 * remembered
-	// These bound how many are. The service seldom repeats a message whose ack it has
-	// confirmed, and must repeat one whose ack was lost.
+	// These bound how many messages of each kind are remembered. The service
+	// seldom repeats a message whose ack it has confirmed, and must repeat one
+	// whose ack was lost.
 	mostAcked, mostDoubted = 250_000, 2_500_000
 )
 
 // An Entry says where a message was put.
 type Entry struct {
-	// Taken is the watermark under which it was read, and Moved its timestamp if that is not its own.
+	// Taken is the watermark under which the message was read. Moved is the
+	// timestamp that it was given, if that is not its own.
 	Taken mtime.Time `json:"taken,omitempty"`
 	Moved mtime.Time `json:"moved,omitempty"`
 	// Hurried and Drops are the flags of its stamp.
 	Hurried bool `json:"hurried,omitempty"`
 	Drops   bool `json:"drops,omitempty"`
-	// Its rows are released from First to Due. A Provisional Due is put off once the mark has passed it.
+	// The message's rows are released from First to Due. If Provisional is set,
+	// Due is put off once, when the mark reaches it: see [Read.Advance].
 	First       mtime.Time `json:"first,omitempty"`
 	Due         mtime.Time `json:"due,omitempty"`
 	Provisional bool       `json:"provisional,omitempty"`
-	// Written says that nothing is left to do for it but its ack.
+	// Written says that nothing is left to do for the message but its ack.
 	Written bool `json:"written,omitempty"`
 }
 
@@ -40,7 +45,7 @@ type State int
 // The states.
 const (
 	Unknown  State = iota
-	Expected       // An earlier run read it, and wrote nothing that stands in the way of reading it anew.
+	Expected       // An earlier run read it, but this run repeats no row, and may place it anew.
 	Replay         // An earlier run read it, and it must be put in the same place.
 	Held           // This run has it in a window.
 	Written        // All its rows are written.
@@ -52,20 +57,24 @@ func (s State) Counted() bool { return s == Held || s == Written }
 // A cohort is messages with the same entry.
 type cohort struct {
 	Entry
-	// Elements says that the keys are those of a [StateNote], whose Done is First. Carried says
-	// that its run ended before that Output was written, so no later mark speaks for it.
+	// Elements says that the keys stand for elements of a step with state, and
+	// not for messages: see [StateNote], whose Done is kept in First. Carried
+	// says that the run ended before this Output was written, so a later run's
+	// mark does not prove it written.
 	Elements bool `json:"elements,omitempty"`
 	Output   bool `json:"output,omitempty"`
 	Carried  bool `json:"carried,omitempty"`
-	// Doubted says that an ack of theirs may have been lost.
+	// Doubted says that the ack of one of the messages may have been lost.
 	Doubted bool `json:"doubted,omitempty"`
 
 	number uint32
-	// keys may have some that have since moved on to a later cohort, which size leaves out.
+	// keys may still list some that have moved on to a later cohort. size does
+	// not count those.
 	keys []Key
 	size int
 	ids  []Key
-	// earlier says that an earlier run read them, and needed that it may have written a row with them.
+	// earlier says that an earlier run read the messages, and needed that the run
+	// may have written a row with them.
 	earlier, needed bool
 }
 
@@ -78,7 +87,8 @@ type Read struct {
 	firstCopies map[uint64]firstCopy
 	cohorts     map[uint32]*cohort
 	lastNumber  uint32
-	// open are the cohorts whose acks are not all answered. noting are those of the current turn, and last the latest.
+	// open are the cohorts whose acks are not all answered. noting are the
+	// cohorts of the current turn, and last is the one that was used last.
 	open           []*cohort
 	noting         map[Entry]*cohort
 	last           *cohort
@@ -86,14 +96,16 @@ type Read struct {
 
 	// Every row up to mark is written, and every ack up to confirmed is answered.
 	mark, confirmed mtime.Time
-	// These three are fixed for a run. inPlace says that earlier messages keep their entries.
+	// These are fixed for a run: see the methods of the same names. inPlace says
+	// that messages of earlier runs keep their entries.
 	floor, writtenEarlier, begunEarlier mtime.Time
 	inPlace                             bool
-	// lease is the longest that this run has asked for, and earlierLease that may hide an earlier run's message.
+	// lease is the longest lease that this run has asked for. earlierLease is the
+	// longest that may still hide a message of an earlier run.
 	lease, earlierLease time.Duration
-	// waiting says that this run has not come to [Read.EndWait].
+	// waiting says that this run has not called [Read.EndWait] yet.
 	waiting bool
-	// clock runs while the subscriptions are being read.
+	// clock is the total time for which the subscriptions have been read.
 	clock time.Duration
 }
 
@@ -112,7 +124,8 @@ func (r *Read) lock() (unlock func()) {
 // Floor is the least watermark under which this run may take a new message.
 func (r *Read) Floor() mtime.Time { return r.floor }
 
-// WrittenEarlier is the mark with which this run began. It must not write those rows again, since some of their messages are acked.
+// WrittenEarlier is the mark with which this run began. The run must not write
+// the rows up to it again, since some of their messages are acked.
 func (r *Read) WrittenEarlier() mtime.Time { return r.writtenEarlier }
 
 // BegunEarlier is the latest release of which an earlier run may have written a row.
@@ -149,8 +162,8 @@ func (r *Read) stateOf(c *cohort) State {
 	}
 }
 
-// Note records where a message is being put, and its ID if it has one.
-// [Read.EndTurn] must follow before the runner has it.
+// Note records where a message is being put, and its ID if it has one. Call
+// [Read.EndTurn] before the runner gets the message.
 func (r *Read) Note(key Key, e Entry, id ...Key) {
 	r.record.mu.Lock()
 	defer r.record.mu.Unlock()
@@ -164,8 +177,9 @@ func (r *Read) Note(key Key, e Entry, id ...Key) {
 	r.putIDs(r.last, id...)
 }
 
-// EndTurn writes down what was noted. read is for how long the subscriptions have
-// been read since the last turn, and lease the longest that has been asked for.
+// EndTurn writes what was noted to the file. read is for how long the
+// subscriptions have been read since the last turn, and lease the longest lease
+// that has been asked for.
 func (r *Read) EndTurn(read, lease time.Duration) {
 	r.record.mu.Lock()
 	if lease > r.lease {
@@ -230,8 +244,9 @@ func (r *Read) forgetOpen(gone func(*cohort) bool) {
 	})
 }
 
-// Advance records that every write has passed t. It must return before the acks that
-// follow from that are sent. postpone gives the final time of a Provisional one.
+// Advance moves the mark to t, which every write has passed. It must return
+// before the acks that follow from that are sent. postpone turns a Provisional
+// due time that t has reached into the final one.
 func (r *Read) Advance(t mtime.Time, postpone func(mtime.Time) mtime.Time) {
 	r.record.mu.Lock()
 	for _, c := range r.open {
@@ -320,15 +335,18 @@ func (l *retired) trim(r *Read, most int, age time.Duration) {
 
 // A StateNote says what became of an element in a step with state.
 type StateNote struct {
-	// Output says that the key stands for an element in one output, which was stamped with
-	// Taken if that is late. Otherwise the step has put out all that it made of the element.
+	// Output says that the key stands for an element's share in one output. Taken
+	// is then that output's stamp, if the output is late. Without Output, the
+	// step has put out all that it made of the element.
 	Output bool
 	Taken  mtime.Time
-	// That is written once the mark passes Done. The element's message was taken before Until.
+	// The output is written once the mark passes Done. The element's message was
+	// taken before Until.
 	Done, Until mtime.Time
 }
 
-// NoteState is for the end of a bundle, and does not block.
+// NoteState records the notes of a step with state, at the end of a bundle. It
+// does not wait for the disk.
 func (r *Read) NoteState(notes map[Key]StateNote) {
 	keys := map[StateNote][]Key{}
 	for key, note := range notes {
@@ -340,7 +358,8 @@ func (r *Read) NoteState(notes map[Key]StateNote) {
 	}
 }
 
-// Omit is for a message that will never be emitted, so that no start waits for it.
+// Omit forgets a message that will not be written as it was noted, so that no
+// start waits for it.
 func (r *Read) Omit(key Key, id ...Key) {
 	defer r.lock()()
 	if number := r.index.get(key); number != 0 && !r.cohorts[number].Written {
@@ -355,7 +374,8 @@ func (r *Read) omit(keys, ids []Key) {
 	r.forgetOpen(func(c *cohort) bool { return c == gone })
 }
 
-// beginRun turns all that is open into an earlier run's.
+// beginRun marks every open cohort as an earlier run's, and drops or retires
+// those that need not come back.
 func (r *Read) beginRun() {
 	clear(r.noting)
 	r.last, r.inPlace, r.waiting = nil, true, true
@@ -377,12 +397,12 @@ func (r *Read) beginRun() {
 	})
 }
 
-// startAfresh is for a run that will repeat no row.
+// startAfresh drops the mark and the floor, for a run that will repeat no row.
 func (r *Read) startAfresh() {
 	r.mark, r.floor, r.inPlace = none, none, false
 	r.forgetOpen(func(c *cohort) bool { return c.Elements })
 	for _, c := range r.open {
-		c.First, c.Due = endOfTime, endOfTime // They are in no row any more.
+		c.First, c.Due = endOfTime, endOfTime // The messages are in no row any more.
 	}
 }
 
@@ -397,9 +417,10 @@ func (r *Read) awaited(yield func(*cohort) bool) {
 
 // Missing describes the messages of earlier runs that have yet to come back.
 type Missing struct {
-	// Needed counts those that may be in a row that was written.
+	// Messages counts them all, and Needed those that may be in a row that was
+	// written.
 	Messages, Needed int
-	// Lease is for how long they may be hidden.
+	// Lease is for how long their old leases may keep them from coming back.
 	Lease time.Duration
 	// Died is when a process that crashed was last alive. It may have held messages that it had not noted.
 	Died time.Time
@@ -424,8 +445,10 @@ func (r *Read) awaiting() Missing {
 	return m
 }
 
-// EndWait must come before the watermark moves. What is still missing is forgotten,
-// or the mark would vouch for rows that lack it. If rows may have had it, they get new parts.
+// EndWait ends the wait for the messages of earlier runs, and must come before
+// the watermark moves. Messages that are still missing are forgotten, or the
+// mark would vouch for rows that lack them. If written rows may have had them,
+// this run's rows get new parts.
 func (r *Read) EndWait() {
 	r.record.mu.Lock()
 	missing := r.awaiting()
@@ -437,8 +460,9 @@ func (r *Read) EndWait() {
 	r.record.write(false)
 }
 
-// forgetFinished is for a clean stop. It lets a seek bring back the messages whose acks
-// are confirmed, and a redrive or a replay bring the ID of any that is written.
+// forgetFinished forgets, at a clean stop, the messages whose acks are
+// confirmed and the IDs of all that are written. A seek, a redrive or a replay
+// can then bring them back without their being dropped as repeats.
 func (r *Read) forgetFinished() {
 	r.acked.trim(r, 0, 0)
 	for _, c := range r.cohorts {
