@@ -90,7 +90,9 @@ func (fn *countRowFn) ProcessElement(ctx context.Context, pane beam.PaneInfo, w 
 		row := rowOf(bounds, key, count)
 		row.WindowPart, row.WindowVersion = name.Part, name.Version
 		if fn.WithID || tally == nil && name.Part != "" {
-			// With no parts, a group fires once between drains, since a late message joins a group of a later window.
+			// In a job whose rows have no parts, the series stands in. Each window
+			// and key then fires once in a series, since a late message is grouped in
+			// a later window.
 			id := sha256.Sum256(fmt.Appendf(nil, "%s %d %s", cmp.Or(name.Part, worker.Series(ctx)), bounds.Start.Milliseconds(), key))
 			row.ID = hex.EncodeToString(id[:16])
 		}
@@ -117,10 +119,11 @@ func rowOf(w window.IntervalWindow, key string, count int64) CountRow {
 	return CountRow{Key: key, WindowStart: start.ToTime().UTC(), WindowEnd: (start + w.End - w.Start).ToTime().UTC(), Count: count}
 }
 
-// tally holds the counts of open windows on Prism, whose own grouping takes some
-// kilobytes a key. That grouping then sees one key, and only says when a window
-// has closed. The counts are no less safe: Prism keeps its state in this process
-// too, and a failed bundle ends the job and its tally.
+// tally holds the counts of open windows on Prism, whose own grouping takes
+// some kilobytes a key. Prism's grouping then sees only one key, and serves
+// only to say when a window has closed. The counts are no less safe: Prism
+// keeps its state in this process too, and a failed bundle ends the job and its
+// tally.
 type tally struct {
 	mu      sync.Mutex
 	windows map[group]map[string]*int64
@@ -147,7 +150,7 @@ func (t *tally) add(g group, key string) {
 	count := counts[key]
 	if count == nil {
 		count = new(int64)
-		counts[strings.Clone(key)] = count // It may be a part of a larger string, which must not be kept alive.
+		counts[strings.Clone(key)] = count // The key may be a part of a larger string, which must not be kept alive.
 	}
 	*count++
 }

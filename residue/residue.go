@@ -92,7 +92,8 @@ var process struct {
 	sync.Mutex
 	counts    map[counter]uint64
 	incidents []Incident
-	// running outlives incidents, so that the gauge stays true however many there are.
+	// running has the abandoned closes that may not have ended. It is apart from
+	// incidents, so that the gauge stays true when old incidents are dropped.
 	running []<-chan struct{}
 }
 

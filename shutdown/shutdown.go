@@ -119,8 +119,9 @@ func (r *closing) run(ctx context.Context) {
 	r.release()
 }
 
-// spent also reads the clock, since a call that was given ctx's deadline can
-// fail an instant before ctx itself ends.
+// spent reports whether the budget of ctx is over. It also reads the clock,
+// since a call that was given ctx's deadline can fail an instant before ctx
+// itself ends.
 func spent(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ctx.Err() != nil || ok && !time.Now().Before(deadline)

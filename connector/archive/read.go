@@ -112,7 +112,8 @@ func (fn *readFn) ProcessElement(ctx context.Context, name string, emit func(bea
 			emit(at, m)
 		}
 	}
-	// Ending well would fire windows that lack the rest of their messages.
+	// Returning nil would end the read, and fire windows that lack the rest of
+	// their messages.
 	return worker.Fail(errs.Permanent(fmt.Errorf("the job was stopped before it had read all of %s, so its results are incomplete: run it again", fn.Path)))
 }
 
@@ -131,7 +132,7 @@ func isStopping(ctx context.Context) bool {
 
 func (fn *readFn) stamp(m *connector.Message) beam.EventTime {
 	if fn.TimestampAttribute != "" {
-		_, _ = fn.stamper.Stamp(m) // Only a strict one fails.
+		_, _ = fn.stamper.Stamp(m) // Only a strict Stamper fails.
 	}
 	if m.EventTime.IsZero() {
 		return mtime.ZeroTimestamp

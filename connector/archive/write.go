@@ -30,7 +30,8 @@ import (
 	"github.com/beampubsub/beampubsub/residue"
 )
 
-// doneOutput stays empty. It tells of the window and the pane of an element.
+// doneOutput stays empty. The DoFn probes it for the window and the pane of an
+// element.
 type doneOutput func(beam.X)
 
 func init() {
@@ -85,8 +86,8 @@ func newWriteFn(dir string, col beam.PCollection, options []Option) (*writeFn, e
 	return fn, err
 }
 
-// writeFn hands each element to its worker's one writer, and holds the messages of
-// each bundle for the file that has the bundle's last element.
+// writeFn hands each element to its worker's one writer. It holds each bundle's
+// messages until the file with the bundle's last element is durable.
 type writeFn struct {
 	Key      string
 	Files    rolling.Config

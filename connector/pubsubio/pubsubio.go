@@ -57,7 +57,7 @@ func Read(s beam.Scope, project string, opts ReadOptions) beam.PCollection {
 		panic(fmt.Sprintf("pubsubio.Read: %v", err))
 	}
 	if runner.IsDataflow() {
-		// Beam's takes short names only.
+		// Beam's Read takes short names only.
 		if opts.Topic != "" {
 			opts.Topic = names.ID(name)
 		} else {

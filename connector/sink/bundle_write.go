@@ -22,13 +22,15 @@ type write struct {
 	totals    totals
 	uncounted *uncounted
 
-	// The rest is for a write that outlasts its bundle, whose task is that of the bundle.
+	// The rest is for a write that outlasts its bundle. task is that bundle's
+	// [worker.Bundle.Task].
 	task string
-	// done is closed once err is set and the hold has ended, and published before
-	// that if only dead letters are left.
+	// done is closed once err is set and the hold has ended. published is closed
+	// earlier, if only dead letters are left to wait for.
 	done, published chan struct{}
 	err             error
-	// excused says that the job has heard of a failure since the write began.
+	// excused says that a bundle has failed with the sink's error since the write
+	// began, so a failure of the write need not be reported too.
 	excused bool
 }
 
@@ -45,8 +47,9 @@ func (t *totals) add(o totals) {
 	*t = totals{t.published + o.published, t.failed + o.failed, t.deadLettered + o.deadLettered, t.dropped + o.dropped}
 }
 
-// uncounted are the totals that Beam's metrics do not have yet. Only a bundle can
-// add to those, and what one adds is lost if it fails, so these last through restarts.
+// uncounted are the totals that Beam's metrics do not have yet. Only a bundle
+// can add to Beam's metrics, and what it adds is lost if it fails, so the
+// totals are kept through restarts.
 type uncounted struct {
 	mu sync.Mutex
 	totals
@@ -96,7 +99,8 @@ func (w *write) route(ctx context.Context, emit func(accumulator.Outcome) (taken
 	return nil
 }
 
-// finish returns nil once every message is published, or has been given its place.
+// finish returns nil once every message is published, dead-lettered, emitted as
+// a failure or dropped.
 func (w *write) finish(ctx context.Context, emit func(accumulator.Outcome) (bool, error)) (err error) {
 	if w.messages != nil {
 		if err := w.messages.Wait(ctx); err != nil {
@@ -139,7 +143,8 @@ func (e *earlierWrites) adopt(ctx context.Context, w *write, hold *acks.Hold) {
 	e.writes = append(e.writes, w)
 	go func() {
 		err := w.finish(worker.Outlasting(ctx), func(accumulator.Outcome) (bool, error) { return false, nil })
-		// A failure wakes the read, so the next collect must find it.
+		// A failed hold wakes the read. End it under the lock, so that the next
+		// bundle's collect is sure to find the error.
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		w.err = err
@@ -148,8 +153,9 @@ func (e *earlierWrites) adopt(ctx context.Context, w *write, hold *acks.Hold) {
 	}()
 }
 
-// await returns once the writes of a task are done. With no task it takes all, and
-// leaves their dead letters to the close of their own publisher.
+// await returns once the writes of a task are done. With an empty task it waits
+// for all writes, but not for their dead letters, which the close of the
+// dead-letter publisher waits for.
 func (e *earlierWrites) await(ctx context.Context, task string) error {
 	e.mu.Lock()
 	writes := slices.DeleteFunc(slices.Clone(e.writes), func(w *write) bool { return task != "" && w.task != task })
@@ -169,8 +175,9 @@ func (e *earlierWrites) await(ctx context.Context, task string) error {
 	return nil
 }
 
-// collect ends, with b, the writes of its task that are done. It returns the first of
-// their failures, and then gives up the later writes, whose messages are handed back.
+// collect removes the finished writes of b's task, and ends them when b ends.
+// It returns the first of their failures, and then abandons the later writes,
+// whose messages are handed back.
 func (e *earlierWrites) collect(b *worker.Bundle) (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -183,7 +190,7 @@ func (e *earlierWrites) collect(b *worker.Bundle) (err error) {
 			if !w.excused {
 				err = cmp.Or(err, w.err)
 			}
-			b.OnEnd(func(bool) { w.end() }) // Only then can nothing overtake what it has failed.
+			b.OnEnd(func(bool) { w.end() }) // Any sooner, b's messages could overtake failed ones of the same key.
 			return true
 		default:
 			if err != nil && w.messages != nil {
@@ -195,8 +202,8 @@ func (e *earlierWrites) collect(b *worker.Bundle) (err error) {
 	return err
 }
 
-// excuse is for when a bundle of task fails with the sink's error. The writes under
-// way may fail in the same way, which is no news.
+// excuse marks the writes under way when a bundle of task fails with the sink's
+// error. They may fail in the same way, which need not be reported again.
 func (e *earlierWrites) excuse(task string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

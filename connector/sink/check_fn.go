@@ -44,7 +44,8 @@ func check[P interface{ Check(context.Context) error }](ctx context.Context, ope
 	return untilDrain(ctx, p.Check)
 }
 
-// untilDrain keeps a check that waits for an answer from holding up a stop.
+// untilDrain runs check, but returns nil as soon as the job drains, so that a
+// check that waits for an answer cannot hold up a stop.
 func untilDrain(ctx context.Context, check func(context.Context) error) error {
 	checking, cancel := context.WithCancel(ctx)
 	defer cancel()

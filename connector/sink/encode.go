@@ -70,8 +70,8 @@ func (e encoding) accepts(t reflect.Type) error {
 	return nil
 }
 
-// encoder returns the encoding as a function.
-// An error of that is the element's fault, unless it is a *registry.FetchError.
+// encoder returns the function that encodes an element. An error from that
+// function is the element's fault, unless it is a *registry.FetchError.
 func (c *config) encoder() (func(context.Context, beam.T) (connector.Message, error), error) {
 	given, err := c.givenSchema()
 	e, plain, bySchema := c.Encoding, c.Encoding.Encoder(), &schemaEncoder{config: c, given: given}
@@ -92,8 +92,9 @@ func (c *config) encoder() (func(context.Context, beam.T) (connector.Message, er
 	}, err
 }
 
-// unencodable keeps what there is of an element. It names no topic, so that
-// this is never redriven as if it were the message.
+// unencodable returns the Failure for an element that could not be encoded,
+// with as much of it as there is. The Failure names no topic, so that a redrive
+// never publishes it as if it were the message.
 func unencodable(element beam.T, partial connector.Message, err error) connector.Failure {
 	if len(partial.Data) == 0 {
 		partial.Data = fmt.Appendf(nil, "%+v", element)

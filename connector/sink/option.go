@@ -31,7 +31,7 @@ type config struct {
 	Drop            bool
 	OnlyDeadLetters bool // The elements are failures already.
 
-	notForDeadLetters string // The name of such an option, if one was given.
+	notForDeadLetters string // The name of a given option that WriteDeadLetters refuses.
 	mistake           error  // Of the first option that was wrong.
 }
 

@@ -131,7 +131,8 @@ func (e *schemaEncoder) ask(ctx context.Context, topic string, t reflect.Type) (
 	if err = e.config.Encoding.canWrite(topic, wanted); err == nil {
 		return wanted, nil
 	}
-	// A message that chose a topic with no such schema fails alone.
+	// If a message chose a topic that has no suitable schema, only that message
+	// fails.
 	if topic != e.config.Publisher.Topic && !wanted.Unasked {
 		return nil, err
 	}
@@ -149,8 +150,8 @@ func (e encoding) canWrite(topic string, wanted *registry.Wanted) error {
 	return nil
 }
 
-// checkSchema shows a missing schema or permission before any element comes. An
-// outage is for the elements to deal with.
+// checkSchema reports a missing schema or permission before any element comes.
+// It ignores an outage, which encoding an element will wait for.
 func (c *config) checkSchema(ctx context.Context) error {
 	if c.Encoding.Option != avroOption || c.Schema != nil || c.Publisher.Topic == "" {
 		return nil
@@ -168,8 +169,9 @@ func (c *config) checkSchema(ctx context.Context) error {
 	})
 }
 
-// whole returns a value for its Failure, since fmt would print only the address
-// of what an optional field points to. It is nil if JSON cannot hold the value.
+// whole returns a value as JSON, for its Failure: fmt would print only the
+// address in an optional field. It returns nil for a protobuf, which prints
+// itself, and for a value that JSON cannot hold.
 func whole(value any) []byte {
 	if _, printsItself := value.(proto.Message); printsItself {
 		return nil

@@ -98,11 +98,12 @@ func apply(s beam.Scope, c config, col beam.PCollection) Result {
 		beam.TypeDefinition{Var: beam.XType, T: messageType},
 		beam.TypeDefinition{Var: beam.YType, T: failureType})
 
-	// A branch of its own, so that a wrong name shows before any element comes.
+	// The check is a branch of its own, so that a wrong name shows before any
+	// element comes.
 	checked := beam.ParDo(s, &writeCheckFn{Config: c}, beam.Impulse(s))
 
-	// Prism spins a core while it runs a stage whose outputs all stay inside
-	// it. These carry no element.
+	// Prism spins a core while it runs a stage whose outputs all stay inside it,
+	// so each stage gets an empty one that leaves it.
 	beam.Reshuffle(s, r.done)
 	beam.Reshuffle(s, checked)
 	return r
@@ -146,7 +147,7 @@ type DeadLetter struct {
 
 func init() {
 	beam.RegisterType(reflect.TypeFor[DeadLetter]())
-	register.Function1x2(DecodeDeadLetter) // So that source.Decode takes it as it is.
+	register.Function1x2(DecodeDeadLetter) // So that users can give it to source.Decode without registering it.
 }
 
 // DecodeDeadLetter reads a record that [DeadLetterTopic] or [WriteDeadLetters]

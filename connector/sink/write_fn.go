@@ -42,8 +42,9 @@ func init() {
 
 // writeFn hands each element to its worker's publisher, and routes the outcomes.
 //
-// If it is fused with a read and nothing has asked for its outputs, a bundle leaves
-// a hold on its messages and does not wait for the answers. Otherwise it does.
+// If writeFn is fused with a read and nothing has asked for its outputs, a
+// bundle takes a hold on its messages and ends at once. Any other bundle waits
+// for the service's answers.
 type writeFn struct {
 	Config                              config
 	WantPublished, WantFailed, WantDone bool
@@ -97,7 +98,8 @@ func (fn *writeFn) ProcessElement(ctx context.Context, element beam.T, published
 
 func (fn *writeFn) FinishBundle(ctx context.Context, _ publishedOutput, _ failedOutput, _ func([]byte)) (err error) {
 	w, holds := fn.write, acks.Of(fn.bundle)
-	// Beam never uses a DoFn again after a failed bundle.
+	// An error here needs no cleaning up: Beam never uses a DoFn again after a
+	// failed bundle.
 	switch fn.write = nil; {
 	case w == nil:
 	case holds.Patience > 0 && !fn.emitsPublished && !fn.emitsFailed && !fn.WantDone:
@@ -193,7 +195,7 @@ func (fn *writeFn) emit(o accumulator.Outcome) (taken bool, err error) {
 	switch {
 	case o.Reason == "":
 		if o.Message.Topic == fn.Config.Publisher.Topic {
-			o.Message.Topic = "" // It would override the topic of a sink that follows.
+			o.Message.Topic = "" // Otherwise it would override the topic of a sink that follows.
 		}
 		out.Element = o.Message
 		fn.published(&out)

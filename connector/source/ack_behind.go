@@ -23,7 +23,8 @@ func init() {
 // A probe is sent down the pipeline with the time at which some acks are due.
 // Its arrival behind the writes proves that their watermarks have passed that time.
 //
-// Its fields stay empty. Named jobs on Flink store their names as part of their layout.
+// A probe's fields are unused, but must stay: the layout that named jobs on
+// Flink store has their names.
 type probe struct {
 	Claim, Subscription string
 	AckIDs              []string
@@ -43,7 +44,9 @@ func (fn *readFn) AckBehind(s beam.Scope, probes beam.PCollection, written []bea
 
 func keyProbe(r probe) (string, probe) { return "", r }
 
-// probeArrivedFn runs in the read's own process, so a probe needs to say nothing but its time.
+// probeArrivedFn tells the read that its writes have passed a probe's time. It
+// runs in the read's own process, so a probe needs to carry nothing but that
+// time.
 type probeArrivedFn struct{ ReadKey string }
 
 func (fn *probeArrivedFn) ProcessElement(ctx context.Context, due beam.Window, _ string, _ func(*probe) bool) {

@@ -89,7 +89,9 @@ func newConfig(name string, options []Option) (config, error) {
 	return cfg, nil
 }
 
-// identity is part of what a progress record is made for, so its wording must not change.
+// identity spells out the options that decide which messages come, and with
+// which timestamps. Progress records store its digest, so its wording must not
+// change.
 func (cfg *config) identity() string {
 	var from []string
 	for _, in := range cfg.Inputs {

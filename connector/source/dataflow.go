@@ -49,8 +49,9 @@ func readNatively(s beam.Scope, cfg *config, options []Option) (messages beam.PC
 	return beam.Flatten(s, all...), true
 }
 
-// sortForDataflow names the options that only this package's reader can honour,
-// and those that only tune it. An option that is not listed here needs it.
+// sortForDataflow names the options that need this package's reader, and those
+// that only tune it and so are moot on Dataflow. An option that is not listed
+// here counts as needed.
 func sortForDataflow(cfg *config, options []Option) (needed, moot []string) {
 	if cfg.Connection != (connector.Connection{}) {
 		needed = append(needed, "Connect, or PUBSUB_EMULATOR_HOST")

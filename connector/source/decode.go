@@ -28,7 +28,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/metrics"
 )
 
-// failedOutput is an outlet, so that the DoFn knows whether failures have a place to go.
+// failedOutput is served by package emitter, so that the DoFn can ask whether
+// any transform reads the failures.
 type failedOutput func(beam.Y)
 
 func init() {
@@ -119,7 +120,7 @@ func (fn *decodeFn) Setup() (err error) {
 	case avroFormat:
 		fn.decode, err = fn.Avro.decoder(fn.value)
 	default:
-		fn.value = fn.Type.T // The function fills in a connector.Decoded itself.
+		fn.value = fn.Type.T // The user's function returns the whole element, even a connector.Decoded.
 		user := reflectx.ToFunc1x2(fn.Func.Fn)
 		fn.decode = func(_ context.Context, m connector.Message) (beam.T, error) {
 			if fn.probe.IsRead {
@@ -166,7 +167,8 @@ func (fn *decodeFn) elementOf(ctx context.Context, m connector.Message) (element
 
 func (fn *decodeFn) fromJSON(_ context.Context, m connector.Message) (beam.T, error) {
 	data := bytes.TrimSpace(bom.Trim(m.Data))
-	// encoding/json would silently replace the bytes, and make a zero value of null.
+	// encoding/json would silently replace bytes that are not UTF-8, and decode
+	// null as a zero value.
 	switch {
 	case !utf8.Valid(data):
 		return nil, errors.New("the data is not UTF-8")
@@ -186,7 +188,8 @@ func (fn *decodeFn) fromProto(_ context.Context, m connector.Message) (beam.T, e
 	return value, proto.Unmarshal(m.Data, value)
 }
 
-// subscriptionBeingRead is known only to a decode that runs in the source's bundle.
+// subscriptionBeingRead returns the subscription for a decode's metrics. Only a
+// decode that runs in the source's bundle knows it.
 func subscriptionBeingRead(ctx context.Context) string {
 	if b := worker.BundleOf(ctx); b != nil && b.Subscription != "" {
 		return b.Subscription

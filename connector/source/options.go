@@ -136,13 +136,14 @@ func ParkAfter(d time.Duration) Option {
 const minParkAfter = 2 * read.EmptyTurn
 
 // DeadLetterTopic gives a place to a message on which a step that is fused with
-// the read fails twice, the second time alone. It is published there as the
-// record that sink.WriteDeadLetters writes, and acked, and the job runs on.
-// Where a grouping follows, so is a message whose timestamp is there but unusable.
+// the read keeps failing. The message is published there as the record that
+// sink.WriteDeadLetters writes, and acked, and the job runs on. Where a
+// grouping follows, so is a message whose timestamp is there but unusable.
 // topic is a full name.
 //
-// Each failure restarts the job, so this is a safety net. A call that often fails
-// belongs in process.Map.
+// The step is first retried for a few seconds. Where that is not safe, as for a
+// DoFn with a FinishBundle, the job restarts and tries the message alone. So
+// this is a safety net: a call that often fails belongs in process.Map.
 func DeadLetterTopic(topic string) Option {
 	return Option{"DeadLetterTopic", func(cfg *config) (err error) { cfg.DeadLetterTopic, err = names.Topic("", topic); return err }}
 }
@@ -185,7 +186,7 @@ func setPositive[N int | time.Duration](field *N, value N) error {
 	if *field = value; value <= 0 {
 		return fmt.Errorf("%v must be above zero", value)
 	}
-	if int64(value) > int64(limits.LongestDuration) { // No count comes near it either.
+	if int64(value) > int64(limits.LongestDuration) { // This limit is for durations. No sensible count comes near it.
 		return fmt.Errorf("%v is too large", value)
 	}
 	return nil

@@ -1,8 +1,9 @@
 // Package source reads Pub/Sub into a Beam pipeline, on any portable runner.
 //
-// A message is acknowledged only once what was made from it is safe. When that
-// is follows from the pipeline's graph, which is read as beamx.Run, beam.Run, ptest
-// or pipelines.Run starts it. The rules are in docs/guarantees.md.
+// A message is acknowledged only once what was made from it is safe. The
+// pipeline's graph decides when that is, and is examined as beamx.Run,
+// beam.Run, ptest or pipelines.Run starts the pipeline. The rules are in
+// docs/guarantees.md.
 package source
 
 import (

@@ -31,9 +31,9 @@ func init() {
 // messageOutput gives each message the pane that [emitter.PaneOf] has.
 type messageOutput func(beam.EventTime, connector.Message)
 
-// readFn is the splittable DoFn. Each element is a slot, and each call of
-// ProcessElement for the leading slot a turn of its reader. It keeps no state, since Beam makes and drops
-// copies of it at will: that is in the worker's reader.
+// readFn is the read's splittable DoFn. Each element is a slot, and each call
+// of ProcessElement for the [lead] slot is a turn of its reader. Beam makes and
+// drops copies of the DoFn at will, so all state is in the worker's reader.
 type readFn struct {
 	Key    string
 	Config config
@@ -95,9 +95,9 @@ func (*readFn) CreateWatermarkEstimator(state int64) *estimator {
 
 func (*readFn) WatermarkEstimatorState(e *estimator) int64 { return e.state.Load() }
 
-// estimator stands in for Beam's manual one, which has no lock although a
-// request to split reads it while a turn is running.
-// The runner keeps its state for the next turn, and goes by what is reported.
+// estimator stands in for Beam's manual watermark estimator, which has no lock
+// although a request to split reads it while a turn is running. The runner
+// keeps state for the next turn, and takes reported as the read's watermark.
 type estimator struct{ state, reported atomic.Int64 }
 
 func (e *estimator) set(state, reported mtime.Time) {
@@ -151,7 +151,7 @@ func (fn *readFn) ProcessElement(ctx context.Context, output *estimator, _ beam.
 		reported = checkpointed(bundle, fn.Key, slot, from, to)
 	}
 	output.set(to, reported)
-	// The waiting is done inside the turn, where a message can end it.
+	// No delay: a turn does its own waiting, which a new message can cut short.
 	return sdf.ResumeProcessingIn(0), nil
 }
 
@@ -194,10 +194,11 @@ func (fn *readFn) Resources() []wait.Resource {
 	return resources
 }
 
-// position is the restriction of a reader. Pub/Sub has no offsets, so it only
-// names the turn that comes next: each turn draws a new one for its residual. A
-// reader that is given any other knows that the runner has gone back to a
-// checkpoint, and has thrown away what was emitted since.
+// position is the restriction of a reader. Pub/Sub has no offsets, so a
+// position only names the turn that comes next: each turn draws a new one for
+// its residual. A reader that is given any other position than the one it drew
+// knows that the runner has gone back to a checkpoint, and has thrown away what
+// was emitted since.
 //
 // A runner's drain truncates it to its negative, and later turns keep that sign.
 //

@@ -60,8 +60,9 @@ func (fn *readFn) WithoutRedeliveries(s beam.Scope, messages beam.PCollection) b
 	}, beam.ParDo(s, &shardFn{Attribute: cfg.IDAttribute}, messages))
 }
 
-// shardFn gathers a bundle's messages into a batch for each shard of the IDs. There is
-// one for each of [worker.Slots], and no more, since each batch costs two calls to the runner.
+// shardFn gathers a bundle's messages into a batch for each shard of the IDs.
+// There are only as many shards as [worker.Slots], since each batch costs two
+// calls to the runner.
 type shardFn struct {
 	Attribute string
 
@@ -77,7 +78,7 @@ type shard struct {
 
 func (fn *shardFn) StartBundle(func(beam.EventTime, []byte, coders.Batch)) {
 	for i := range fn.shards {
-		fn.shards[i].clear() // of what a failed bundle has left
+		fn.shards[i].clear() // A failed bundle may have left messages.
 	}
 }
 
@@ -95,7 +96,8 @@ func (fn *shardFn) ProcessElement(ctx context.Context, pane beam.PaneInfo, at be
 func (fn *shardFn) makeShards(ctx context.Context) {
 	slot := *slotOfTurn(worker.BundleOf(ctx))
 	slots := worker.SlotsWith(ctx, slot)
-	// Flink fuses no step with a read whose messages also go straight into a shuffle.
+	// slot is nil if this step is not fused with the read. Flink fuses none with
+	// a read whose messages also go straight into a shuffle.
 	if fn.exact = rows.TableOf(ctx) != nil; fn.exact && slot == nil {
 		slots = worker.NewSlots(ctx)
 	}
@@ -106,7 +108,7 @@ func (fn *shardFn) makeShards(ctx context.Context) {
 
 // hashOf chooses a message's shard. Checkpoints depend on it.
 func (fn *shardFn) hashOf(m *connector.Message) uint64 {
-	if !fn.exact { // The job's state is that of a0ed2ce.
+	if !fn.exact { // Keep to the shards of older releases, whose checkpoints have the IDs.
 		id := dedupe.UndatedIDOf(m, fn.Attribute)
 		return binary.BigEndian.Uint64(id[:])
 	}
@@ -197,7 +199,8 @@ func (fn *redeliveryFn) volumes() [2]*state.Bag[[]byte] {
 }
 
 func (fn *redeliveryFn) journalOf(ctx context.Context, stored state.Provider, shardKey []byte) (*dedupe.Journal, error) {
-	// Another runner may retry a bundle, or move a key, and so change the state behind the journal.
+	// Any runner but Flink may retry a bundle or move a key, and so change the
+	// stored state without the journal in memory knowing.
 	if worker.Series(ctx) == "" {
 		return nil, errs.Permanent(errors.New("source.RemoveRedeliveries needs Flink: give --runner flink, or pipelines.OnFlink"))
 	}

@@ -9,9 +9,10 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
 
-// Each element of a read's DoFn is one of [worker.Slots]. A subtask can have several. The
-// first that it runs is its reader, and the others only keep up with that one's watermark.
-// So after a change of parallelism each subtask has a slot that knows where to go on.
+// Each element of a read's DoFn is one of [worker.Slots]. A subtask can have
+// several. The first that it runs is the lead, which reads, and the others only
+// copy the lead's watermark. So after a change of parallelism each subtask has
+// a slot that knows where to go on.
 
 // emitSlots emits an element for each slot, by which the runner spreads them.
 func emitSlots(ctx context.Context, _ []byte, emit func([]byte)) {
@@ -35,11 +36,12 @@ func leadOf(b *worker.Bundle, readKey string, slot []byte) *lead {
 	})
 }
 
-// checkpointed returns the latest of a slot's watermarks that a checkpoint holds. Its turn began at
-// from, and has ended at to.
+// checkpointed returns the latest of a slot's watermarks that a checkpoint
+// holds. from and to are the slot's watermarks before and after this turn.
 //
-// An exact read tells the runner no more than that. So a window closes only once a checkpoint
-// has all its messages, and the fact that any further one is late: no failure can change its rows.
+// An exact read reports only this watermark to the runner. So a window closes
+// only once a checkpoint has all its messages, and has any further message as
+// late: no failure can change its rows.
 func checkpointed(b *worker.Bundle, readKey string, slot []byte, from, to mtime.Time) mtime.Time {
 	held := worker.SharedBy(b, readKey+"/"+b.Task()+"/"+string(slot), func() *atomic.Int64 {
 		restored := new(atomic.Int64)

@@ -23,7 +23,8 @@ import (
 type Subscription struct {
 	// Topic is a full name.
 	Topic string
-	// AckDeadline, 10 s to 10 min, is for other readers: this one keeps its own leases.
+	// AckDeadline, 10 s to 10 min, matters only to other clients: [Read] sets its
+	// own leases.
 	AckDeadline time.Duration
 	Ordered     bool
 	Filter      string
@@ -49,7 +50,8 @@ func (d Subscription) check() error {
 	)
 }
 
-// within lets zero, the default, pass.
+// within checks that a value is in the service's range, or is zero for the
+// default.
 func within[N int | time.Duration](field string, value, least, most N) error {
 	if value != 0 && (value < least || value > most) {
 		return fmt.Errorf("%s is %v: the service allows %v to %v", field, value, least, most)
@@ -89,7 +91,7 @@ func administer(ctx context.Context, c connector.Connection, subscription string
 	if err != nil {
 		return err
 	}
-	defer func() { go conn.Close() }() // It can block.
+	defer func() { go conn.Close() }() // Close blocks if the peer has stopped reading.
 	ctx, cancel := context.WithTimeout(dial.Routed(ctx, "subscription", subscription), time.Minute)
 	defer cancel()
 	backoff, giveUp := gax.Backoff{Initial: 100 * time.Millisecond, Max: time.Second}, time.Now().Add(5*time.Second)
