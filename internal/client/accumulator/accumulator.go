@@ -86,11 +86,11 @@ type Accumulator struct {
 	mu        sync.Mutex
 	lanes     map[laneKey]*lane
 	topics    map[string]*topic
-	bundles   map[*Group]struct{} // That have not ended, or still have batches.
-	lingering []*lane             // With batches that are not ready yet.
+	bundles   map[*Group]struct{} // The groups that have not ended, or still have batches.
+	lingering []*lane             // The lanes with batches that are not ready yet.
 	linger    *time.Timer         // Runs while some lane lingers.
-	turns     []*lane             // That could be drained when they joined.
-	batches   int                 // Without an outcome.
+	turns     []*lane             // The lanes that wait to send, each drainable when it joined.
+	batches   int                 // How many have no outcome yet.
 	senders   int
 	arrivals  arrivals
 	budget    budget

@@ -11,9 +11,9 @@ const (
 	firstAllowance = 1 << 20
 )
 
-// allowance is the part of the budget that may be used: what the link has shown
-// that it carries within the target latency. The rest of the messages wait in
-// the pipeline, where no timeout runs for them and a stop can hand them back.
+// allowance is the part of the budget that may be used: as much as the link has
+// been seen to carry within the target latency. Further messages wait in the
+// pipeline, where no timeout runs for them and a stop can hand them back.
 //
 // It doubles with each round of quick calls, and a slow call cuts it to what
 // the link carried meanwhile.
@@ -33,7 +33,7 @@ type departure struct {
 	at        time.Time
 	cost      int
 	delivered int
-	minimal   bool // No less could have been in flight.
+	minimal   bool // The allowance could not have let less be in flight.
 }
 
 func newAllowance(c Config) allowance {
@@ -50,7 +50,7 @@ func (w *allowance) depart(b *batch) departure {
 	return departure{time.Now(), b.cost, w.delivered, alone || w.bytes == w.least}
 }
 
-// arrive takes account of a call that was accepted.
+// arrive resizes the allowance after a call that was accepted.
 func (w *allowance) arrive(d departure) {
 	w.delivered += d.cost
 	latency := max(time.Since(d.at), time.Microsecond)

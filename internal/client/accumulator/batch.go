@@ -112,7 +112,7 @@ func (a *Accumulator) split(b *batch) {
 		}
 		b.lane.enqueue(half)
 	}
-	b.cost = 0 // The halves have it.
+	b.cost = 0 // The halves have taken over the cost.
 	a.finish(b)
 }
 
@@ -152,7 +152,9 @@ func (a *Accumulator) ring(b *batch) {
 	}
 }
 
-// stallOrExpire asks for a warning at most once a delivery timeout.
+// stallOrExpire handles a batch's alarm: it marks the batch as stalled, or
+// fails its bundle at the deadline. It asks for a warning at most once in each
+// delivery timeout.
 func (a *Accumulator) stallOrExpire(b *batch) (waited time.Duration, warn bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

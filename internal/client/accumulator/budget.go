@@ -10,7 +10,7 @@ import (
 // are bounded too.
 const messageOverhead = 128
 
-// budget is the bytes in use, and the line for more.
+// budget is the bytes in use, and the groups that wait for room.
 type budget struct {
 	used     int
 	reported int // What the gauge holds of used.
@@ -21,8 +21,9 @@ func (a *Accumulator) costOf(size int) int {
 	return min(size+messageOverhead, a.config.Budget)
 }
 
-// awaitRoom returns when b may take cost from the budget, which is never before
-// those who asked earlier. It says when it began to block, if it did.
+// awaitRoom returns when b may take cost from the budget. Groups get room in
+// the order in which they asked. blockedAt is when b began to wait, or zero if
+// it did not.
 func (a *Accumulator) awaitRoom(ctx context.Context, b *Group, topic string, cost int) (blockedAt moment, err error) {
 	if err := a.refusal(b); err != nil || len(a.budget.blocked) == 0 && a.hasRoom(cost) {
 		return moment{}, err
@@ -38,7 +39,7 @@ func (a *Accumulator) awaitRoom(ctx context.Context, b *Group, topic string, cos
 		a.wakeNextInLine()
 	}()
 	for {
-		a.flush() // What lingers holds the room that is needed.
+		a.flush() // Lingering batches hold the room that is needed.
 		a.reportBudget()
 		b.sleep(ctx, timeout.C, nil)
 		if err := a.refusal(b); err != nil {
@@ -49,7 +50,8 @@ func (a *Accumulator) awaitRoom(ctx context.Context, b *Group, topic string, cos
 		case ctx.Err() != nil:
 			b.fail(ctx.Err())
 			return blockedAt, b.tell()
-		// A batch of b's own is due by now, and its expiry has the cause.
+		// If b has batches, one is due by now: leave the failure to its expiry,
+		// which knows the cause.
 		case left <= 0 && b.batches == 0:
 			a.abandon(b, a.config.Expired(topic, nil))
 			a.dispatch()
@@ -95,7 +97,8 @@ func (a *Accumulator) wakeNextInLine() {
 	}
 }
 
-// reportBudget is called once a batch, which spares each append an atomic.
+// reportBudget updates the gauge. It is called once a batch, which spares each
+// append an atomic operation.
 func (a *Accumulator) reportBudget() {
 	a.metrics.BudgetUsed.Add(float64(a.budget.used - a.budget.reported))
 	a.budget.reported = a.budget.used

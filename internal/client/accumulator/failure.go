@@ -60,8 +60,9 @@ func (a *Accumulator) abandon(b *Group, err error) {
 	}
 }
 
-// failLane keeps later messages from overtaking one of b's that has failed. A
-// bundle that has ended holds up nobody: its messages are being sent anew.
+// failLane closes an ordered lane, so that no later message overtakes one of
+// b's that has failed. It does nothing if b has ended, since b's messages are
+// then being sent anew.
 func (a *Accumulator) failLane(l *lane, b *Group) {
 	if b.ended || slices.Contains(l.failedBy, b) {
 		return

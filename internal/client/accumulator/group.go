@@ -23,7 +23,8 @@ type Wants struct {
 	// Tags is for an owner that needs only to know which messages were published.
 	// It spares the cost of reading each back. See [Group.TakeTags].
 	Tags bool
-	// Failures gives poison a place. Without one, it fails the bundle.
+	// Failures says that the owner takes the messages that are themselves at
+	// fault. Otherwise such a message fails the bundle.
 	Failures bool
 	// Stopping, if not nil, is closed when the owner has been told to stop.
 	Stopping <-chan struct{}
@@ -45,7 +46,8 @@ type Counts struct {
 }
 
 // A Group is messages that succeed or fail together, such as those of one Beam
-// bundle. One goroutine at a time may use it.
+// bundle, and this package calls any group a bundle. One goroutine at a time
+// may use it.
 type Group struct {
 	a      *Accumulator
 	calls  context.Context // Parent of its calls, and cancelled when it is abandoned.
@@ -158,7 +160,7 @@ func (b *Group) checkTopic(topic string) error {
 	return nil
 }
 
-// Reject gives its outcome to a message that cannot be sent. An error means
+// Reject records the failure of a message that cannot be sent. An error means
 // that the bundle has failed.
 func (b *Group) Reject(f connector.Failure, tag any) error {
 	a := b.a
@@ -275,7 +277,8 @@ func (b *Group) deliver(outcomes ...Outcome) {
 	}
 }
 
-// clearSuspects hands over refused messages, unless the topic has been blamed.
+// clearSuspects delivers the refused messages as failures of their own, unless
+// the bundle has failed, as when the topic was blamed.
 func (b *Group) clearSuspects() {
 	if b.err == nil {
 		b.deliver(b.suspects...)

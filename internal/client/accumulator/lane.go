@@ -20,9 +20,9 @@ type lane struct {
 	readyBefore uint64   // Batches that begin before this position are ready.
 	inFlight    int
 	sender      *Group   // Whose batch is in flight, if the lane is ordered.
-	failedBy    []*Group // It refuses appends until these have ended.
+	failedBy    []*Group // The lane refuses appends until these have ended.
 
-	lingers, hasTurn bool // It is in a.lingering; in a.turns.
+	lingers, hasTurn bool // Whether the lane is in a.lingering, and in a.turns.
 }
 
 func (l *lane) ordered() bool { return l.key.orderingKey != "" }
@@ -94,7 +94,7 @@ func (a *Accumulator) add(l *lane, b *Group, m *connector.Message, size int, e e
 	case len(open.entries) >= a.config.BatchMessages || open.bytes >= a.config.BatchBytes:
 		a.seal(open)
 	case alone:
-		a.makeReady(l) // It stays open, to grow if its lane is busy.
+		a.makeReady(l) // The batch stays open, to grow while its lane is busy.
 		a.dispatch()
 	case isNew:
 		a.letLinger(l)
@@ -103,7 +103,7 @@ func (a *Accumulator) add(l *lane, b *Group, m *connector.Message, size int, e e
 
 // arrivals tells when messages come too far apart for a linger to gather them.
 type arrivals struct {
-	opened      time.Time // When the latest batch was.
+	opened      time.Time // When the latest batch was opened.
 	sinceOpened int
 }
 
@@ -167,7 +167,8 @@ func (a *Accumulator) offerTurn(l *lane) {
 	}
 }
 
-// review follows any change to l: it offers l a turn, or forgets it if it is empty.
+// review must follow any change to l. It queues l to send, or forgets l if it
+// is empty.
 func (a *Accumulator) review(l *lane) {
 	if len(l.queue) > 0 || l.inFlight > 0 || len(l.failedBy) > 0 {
 		a.offerTurn(l)

@@ -12,7 +12,7 @@ const (
 	// covers a timer that fires late.
 	burst = 10 * time.Millisecond
 
-	// longWait is a wait for the rate that a stop is not held up for.
+	// longWait is the shortest wait for the rate that a stop cuts short.
 	longWait = time.Second
 )
 
@@ -27,7 +27,8 @@ func newPacer(perSecond float64) *rate.Limiter {
 // message is in no batch yet, so no timeout runs for it.
 //
 // At a very low rate one wait could outlast a stop's budget, so a stop lets one
-// message of the bundle go early. That is all that a source's bundle still holds.
+// message of the bundle go early. One is enough, since a source emits no more
+// once it is stopping.
 func (b *Group) awaitRate(ctx context.Context) {
 	wait := b.a.pacer.Reserve().Delay()
 	if wait == 0 {

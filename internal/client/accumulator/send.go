@@ -63,8 +63,8 @@ func (a *Accumulator) dispatch() {
 	}
 }
 
-// send goes on to further batches while there are any, which spares each the
-// growth of a new stack.
+// send publishes b, and then further batches while there are any, which spares
+// each the growth of a new goroutine's stack.
 func (a *Accumulator) send(b *batch, wantIDs bool) {
 	for b != nil {
 		reply := a.attempt(b, wantIDs || b.traced)
@@ -165,8 +165,9 @@ func (a *Accumulator) retry(b *batch, cause error) {
 	})
 }
 
-// refuseAll gives their outcome to messages that chose a missing topic. They do
-// not count toward MaxRefusals, since the other topics are still worth serving.
+// refuseAll fails each message of a batch whose messages chose a missing topic.
+// They do not count toward MaxRefusals, since the other topics are still worth
+// serving.
 func (a *Accumulator) refuseAll(b *batch, cause error) {
 	for _, o := range b.outcomes() {
 		o.Reason, o.Detail = connector.Refused, cause.Error()
@@ -177,7 +178,7 @@ func (a *Accumulator) refuseAll(b *batch, cause error) {
 	a.finish(b)
 }
 
-// refuse gives its outcome to a message that the service refused on its own.
+// refuse fails a message that the service refused in a batch of its own.
 func (a *Accumulator) refuse(b *batch, cause error) {
 	l, bundle := b.lane, b.bundle
 	o := b.outcomes()[0]
@@ -188,7 +189,7 @@ func (a *Accumulator) refuse(b *batch, cause error) {
 	case limit > 0 && l.topic.refused(b.first()) > limit:
 		a.abandon(bundle, tooManyRefusals(l.key.topic, limit, cause))
 	case !bundle.wants.Failures:
-		// Its neighbours are innocent and go on, unless they would overtake it.
+		// The bundle's other messages go on, unless they would overtake this one.
 		bundle.fail(&PoisonError{l.key.topic, o.Failure})
 		if l.ordered() {
 			a.failLane(l, bundle)
@@ -216,8 +217,8 @@ func (a *Accumulator) waited(m moment) time.Duration {
 	return time.Since(m.at) - (a.config.Carrying() - m.carrying)
 }
 
-// withTimeout is context.WithTimeout by the time that counts. When it runs out,
-// the context's cause is context.DeadlineExceeded.
+// withTimeout is like context.WithTimeout, but goes by [Accumulator.waited].
+// When the time runs out, the context's cause is context.DeadlineExceeded.
 func (a *Accumulator) withTimeout(parent context.Context, timeout time.Duration) (_ context.Context, cancel func()) {
 	ctx, end := context.WithCancelCause(parent)
 	began := a.now()

@@ -20,9 +20,9 @@ type topic struct {
 	lanes   int
 	next    uint64 // The position of the next message.
 
-	// runs are of refused messages, by position and not by the time of the
-	// reply: halving finds scattered culprits all at once, and refusals come
-	// back sooner than successes.
+	// runs are the runs of refused messages, by position and not by the time of
+	// the reply. By time, scattered culprits would look like a run: halving finds
+	// them all at once, and refusals come back sooner than successes.
 	runs []run
 }
 

@@ -53,8 +53,8 @@ func readCredentials(path string, options *credentials.DetectOptions) (*auth.Cre
 const tokenTimeout = 30 * time.Second
 
 // sharedTokens lets each call give up on a token at its own deadline. The auth
-// library fetches under a lock, so there a stream, which has no deadline, would
-// make every other call wait with it.
+// library fetches under a lock, so without this a stream, which has no
+// deadline, would make every other call wait with it.
 type sharedTokens struct {
 	provider auth.TokenProvider
 	fetching singleflight.Group

@@ -68,7 +68,8 @@ func Open(c connector.Connection, extra ...grpc.DialOption) (*Conn, error) {
 		grpc.WithUserAgent("beampubsub"),
 		grpc.WithDisableRetry(),
 		grpc.WithDisableServiceConfig(),
-		// gRPC's own ceiling of two minutes would outlast an outage by as much.
+		// With gRPC's own ceiling, a reconnect could come two minutes after an
+		// outage's end.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 3 * time.Second},
 			MinConnectTimeout: 10 * time.Second,
@@ -187,7 +188,7 @@ func (c *Conn) Redial() {
 }
 
 // Close ends the connection. It can block for 5 s if the peer has stopped
-// reading, so it belongs in a hard release.
+// reading, so call it from a Release or on a goroutine of its own.
 func (c *Conn) Close() error {
 	c.mu.Lock()
 	c.closed = true

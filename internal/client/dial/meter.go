@@ -22,9 +22,9 @@ type Meter struct {
 	Dial func(ctx context.Context, address string) (net.Conn, error)
 
 	mu      sync.Mutex
-	sent    func() int64 // By the latest socket.
+	sent    func() int64 // Counts the bytes of the latest socket.
 	latest  int64        // The most that sent has returned.
-	earlier int64        // By the sockets before it.
+	earlier int64        // The bytes of the sockets before it.
 }
 
 // Option is what [Open] needs to count a connection to c. Behind HTTPS_PROXY
@@ -68,8 +68,8 @@ func (m *Meter) Sent() int64 {
 	return m.earlier + m.latest
 }
 
-// countedConn counts what the system has taken to send, where it will not say
-// what has arrived.
+// countedConn counts the bytes written, for a system that does not say how many
+// the peer has acknowledged.
 type countedConn struct {
 	net.Conn
 	written atomic.Int64

@@ -91,7 +91,7 @@ func (p *Publisher) contact(ctx context.Context, topic string) error {
 		if cause == nil || status.Code(err) != codes.DeadlineExceeded {
 			cause = err
 		}
-		_ = gax.Sleep(patient, contactPause) // The next round finds out why it ended.
+		_ = gax.Sleep(patient, contactPause) // The next round checks whether the time is up.
 	}
 	return nil
 }
@@ -104,8 +104,8 @@ func (p *Publisher) tooEarly(topic string, err error) bool {
 		code == codes.NotFound && health.IsFresh(topic, p.config.Connection)
 }
 
-// lookUp may be denied, since a publisher's role does not cover it. That is an
-// answer all the same.
+// lookUp fetches a topic. It may be denied, since a publisher's role does not
+// cover it, but a denial still shows that the endpoint answers.
 func (p *Publisher) lookUp(ctx context.Context, topic string) (*pubsubpb.Topic, error) {
 	return pubsubpb.NewPublisherClient(p.conn).GetTopic(dial.Routed(ctx, "topic", topic), &pubsubpb.GetTopicRequest{Topic: topic})
 }

@@ -128,7 +128,7 @@ func open(c Config, meter *dial.Meter, options []grpc.DialOption) (*Publisher, e
 func (p *Publisher) Release() {
 	p.Abort()
 	p.watchdog.close()
-	_ = p.conn.Close() // It fails only if it was closed before.
+	_ = p.conn.Close() // Close fails only if the connection was closed before.
 }
 
 func (p *Publisher) send(ctx context.Context, request accumulator.Request) accumulator.Reply {

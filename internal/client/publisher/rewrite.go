@@ -23,7 +23,8 @@ func isRefusal(err error) bool { return status.Code(err) == codes.InvalidArgumen
 // aboutSchema matches the words of the service, and of Google's emulator.
 var aboutSchema = regexp.MustCompile(`(?i)schema|invalid data|could not parse`)
 
-// publishRewritten keeps a change of a topic's schema from being blamed on its messages.
+// publishRewritten tries a refused request again in the forms that Rewrite
+// gives, so that a change of a topic's schema is not blamed on its messages.
 func (p *Publisher) publishRewritten(ctx context.Context, request accumulator.Request, refused error) ([]string, error) {
 	var parsed pubsubpb.PublishRequest
 	if proto.Unmarshal(request.Body.Materialize(), &parsed) != nil {

@@ -32,12 +32,14 @@ type uplink struct {
 	sentBefore           int64
 	handed, handedBefore int64         // Bytes given to gRPC in this interval, and in the last.
 	unanswered           time.Duration // Since the last answer, or the first call.
-	// unseen is the time for which bytes may yet be moving where they cannot be
-	// counted: as long again as they took to get this far.
+	// unseen is how much longer bytes may still be moving where they cannot be
+	// counted, as in a proxy. They are allowed as long again as they took to get
+	// this far.
 	unseen time.Duration
 }
 
-// Carrying returns the time so far.
+// Carrying returns the total time that the link has been seen to carry
+// requests.
 func (u *uplink) Carrying() time.Duration { return time.Duration(u.carrying.Load()) }
 
 func (u *uplink) begin(bytes int) {

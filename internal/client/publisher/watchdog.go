@@ -17,7 +17,7 @@ import (
 // failed call among many is not.
 const maxPatience = 3 * time.Second
 
-// watchdog tells a link whether calls are being answered.
+// watchdog tells a [health.Link] whether calls are being answered.
 type watchdog struct {
 	link     *health.Link
 	patience time.Duration
@@ -34,7 +34,7 @@ type watchdog struct {
 // everAnswered reports whether the endpoint has answered anyone in this process.
 func (h *watchdog) everAnswered() bool { return h.answered.Load() || h.link.EverAnswered() }
 
-// begin records the start of a call, and returns a mark for end.
+// begin records the start of a call. Give its result to end.
 func (h *watchdog) begin() (mark uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -65,8 +65,9 @@ func (h *watchdog) end(mark uint64, err error) (silent bool) {
 	return false
 }
 
-// isAnswer is false for Unauthenticated, which gRPC gives by itself when it
-// cannot fetch a token.
+// isAnswer reports whether err, which may be nil, shows that the service
+// answered. Unauthenticated does not: gRPC gives it by itself when it cannot
+// fetch a token.
 func isAnswer(err error) bool {
 	return errs.IsPermanent(err) || !errs.Retryable(err) && status.Code(err) != codes.Unauthenticated
 }

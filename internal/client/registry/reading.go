@@ -15,8 +15,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/schema"
 )
 
-// FetchError is a schema that could not be had, or not be told from another. It is
-// never the fault of the message.
+// FetchError says that a schema could not be fetched, or that two revisions
+// could not be told apart. It is never the fault of the message.
 type FetchError struct{ Err error }
 
 func (e *FetchError) Error() string { return e.Err.Error() }
@@ -34,7 +34,8 @@ type Reading struct {
 
 	// checked is the latest ID found to be well formed, which saves a regexp a message.
 	checked schema.ID
-	// assumed is the first revision that was read by a schema given for all.
+	// assumed is the revision of the first message that was read by the given
+	// schema without a Revision.
 	assumed string
 	warned  bool
 }
@@ -120,7 +121,8 @@ func (r *Reading) schemaOf(ctx context.Context, m *connector.Message, agree agre
 
 // Decode reads m into target, which points to a zero t. Its errors are as those of Read.
 func (r *Reading) Decode(ctx context.Context, m *connector.Message, t reflect.Type, target any) error {
-	// Revisions may differ in a field that t lacks, or has under both names.
+	// Two revisions agree if both decode m to the same t. They may differ in a
+	// field that t lacks, or has under both names.
 	agree := func(a, b *schema.Schema, e connector.Encoding) bool {
 		byA, byB := reflect.New(t).Interface(), reflect.New(t).Interface()
 		return r.decode(ctx, m, schema.Bound{Schema: a, Encoding: e}, t, byA) == nil &&
@@ -139,8 +141,9 @@ func (r *Reading) decode(ctx context.Context, m *connector.Message, bound schema
 	return decoder.Decode(m.Data, bound.Encoding, target)
 }
 
-// revisionsBeside yields the given schemas, the last first, and then the service's,
-// unless one was given for all. Beside a given s, those may be denied.
+// revisionsBeside yields other revisions than s: the given schemas, the last
+// first, and then the service's, unless a schema was given for all revisions.
+// If s was given, a denial by the service is no error.
 func (r *Reading) revisionsBeside(ctx context.Context, s *schema.Schema, attributes map[string]string) iter.Seq2[*schema.Schema, error] {
 	return func(yield func(*schema.Schema, error) bool) {
 		fetched := true
@@ -155,7 +158,7 @@ func (r *Reading) revisionsBeside(ctx context.Context, s *schema.Schema, attribu
 		}
 		client, err := r.open(ctx)
 		if err != nil {
-			return // A fetched s has opened it, so s was given, and there are no credentials.
+			return // No credentials. That is no error, since s was given: a fetch would have opened the client.
 		}
 		for other, err := range client.revisions(ctx, id.Name) {
 			if !fetched && errs.IsPermanent(err) || !yield(other, err) {
@@ -172,7 +175,8 @@ func (r *Reading) open(ctx context.Context) (_ *Client, err error) {
 	return r.client, err
 }
 
-// warnOfSecondRevision speaks up since binary data does not show that it was misread.
+// warnOfSecondRevision warns once if one given schema reads messages of two
+// revisions, since binary data does not show that it was misread.
 func (r *Reading) warnOfSecondRevision(id schema.ID) {
 	if r.assumed = cmp.Or(r.assumed, id.Revision); r.assumed != id.Revision && id.Revision != "" && !r.warned {
 		r.warned = true

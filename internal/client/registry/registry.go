@@ -95,7 +95,7 @@ func (c *Client) Close(ctx context.Context) error {
 // Release closes the connection.
 func (c *Client) Release() {
 	c.end()
-	_ = c.conn.Close() // It fails only if it is closed already.
+	_ = c.conn.Close() // Close fails only if the connection is closed already.
 }
 
 // start runs fetch, unless one with the same key is under way.
@@ -133,7 +133,7 @@ type recentAnswer struct {
 	at    time.Time
 }
 
-// shared is await, unless the same was fetched a moment ago.
+// shared is like await, but reuses an answer that is less than shareTime old.
 func shared[T any](c *Client, key string, fetch func() (T, error)) (T, error) {
 	c.mu.Lock()
 	maps.DeleteFunc(c.recent, func(_ string, a recentAnswer) bool { return time.Since(a.at) >= shareTime })
@@ -151,8 +151,8 @@ func shared[T any](c *Client, key string, fetch func() (T, error)) (T, error) {
 	return value, err
 }
 
-// call retries try while the failure may pass, and a NotFound for awaitCreation.
-// It returns the last failure as it came.
+// call retries try while the failure may pass. It retries a NotFound too, for
+// the time awaitCreation. It returns the last failure as it came.
 func (c *Client) call(resource string, awaitCreation time.Duration, try func(context.Context) error) error {
 	patient, cancel := context.WithTimeout(c.alive, c.patience)
 	defer cancel()

@@ -14,8 +14,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/schema"
 )
 
-// Revision returns a revision of a schema. One never changes, so it is fetched
-// only if the cache does not have it.
+// Revision returns a revision of a schema. A revision never changes, so it is
+// fetched only if the cache does not have it.
 func (c *Client) Revision(ctx context.Context, id schema.ID) (*schema.Schema, error) {
 	if s := c.cache.Get(id); s != nil {
 		return s, nil
@@ -28,11 +28,12 @@ func (c *Client) Revision(ctx context.Context, id schema.ID) (*schema.Schema, er
 type revision struct {
 	*schema.Schema
 	id string
-	// created is known for one that was listed.
+	// created is set only for a revision that came from a list.
 	created time.Time
 }
 
-// fetch never takes the newest revision from the cache, since that can change.
+// fetch returns the revision that id names, or the newest if id names none. The
+// newest can change, so it never comes from the cache.
 func (c *Client) fetch(id schema.ID) (revision, error) {
 	if s := c.cache.Get(id); s != nil && id.Revision != "" {
 		return revision{Schema: s, id: id.Revision}, nil
@@ -140,7 +141,8 @@ func allowedBy(settings *pb.SchemaSettings, all []revision) []revision {
 	return all[max(0, placeOf(all, settings.LastRevisionId)):]
 }
 
-// settingsOf returns the failure of its call as it came.
+// settingsOf fetches a topic's schema settings. It returns the call's error
+// unexplained.
 func (c *Client) settingsOf(topic string) (*pb.SchemaSettings, error) {
 	var found *pb.Topic
 	err := c.call(topic, 0, func(ctx context.Context) (err error) {

@@ -15,10 +15,11 @@ import (
 // says that a commit takes a few minutes to have its effect.
 const settleTime = 15 * time.Minute
 
-// Rewrite is for payloads that a topic has refused, although they were written by
-// its schema. It returns them as other revisions write them, the newest first, where
-// that loses nothing. unsettled is true if the topic's schema is changing, or cannot
-// be asked for, so that the refusal says nothing about the payloads.
+// Rewrite is for payloads that a topic has refused, although they were written
+// by its schema. It returns them as each other revision writes them, the newest
+// first, where that loses nothing. unsettled is true if the topic's schema is
+// changing or cannot be fetched, so that the refusal says nothing about the
+// payloads.
 func (c *Client) Rewrite(ctx context.Context, topic string, payloads [][]byte) (rewritten [][][]byte, unsettled bool) {
 	c.mu.Lock()
 	w := c.topics[topic]
@@ -35,7 +36,7 @@ func (c *Client) Rewrite(ctx context.Context, topic string, payloads [][]byte) (
 			rewritten = append(rewritten, all)
 		}
 		if time.Since(f.allowed[i].created) > settleTime {
-			break // The topic has long taken this one.
+			break // The topic has taken this revision for long enough: no older one is needed.
 		}
 	}
 	return rewritten, time.Since(f.changed) < settleTime
@@ -49,7 +50,8 @@ type fallbacks struct {
 	allowed        []revision // Newest first.
 }
 
-// findFallbacks asks the topic at once, but not again for a minute.
+// findFallbacks asks the topic for its schema now, and then reuses the answer
+// for a minute.
 func (w *Writing) findFallbacks() (*fallbacks, error) {
 	if w.fallbacks != nil && time.Since(w.fallbacks.found) < refreshAfter && w.fallbacks.used == w.known.Load().used {
 		return w.fallbacks, nil
@@ -75,8 +77,9 @@ func (w *Writing) findFallbacks() (*fallbacks, error) {
 	return f, nil
 }
 
-// rewrite returns nil unless the allowed revision at a place can write all the
-// payloads, and none would then be taken for a newer revision's.
+// rewrite converts the payloads to the revision f.allowed[place]. It returns
+// nil if one cannot be converted, or would then be taken for a newer
+// revision's.
 func (f *fallbacks) rewrite(payloads [][]byte, place int) (all [][]byte) {
 	target := withNewer(f.allowed, place)
 	for _, data := range payloads {

@@ -15,17 +15,20 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/schema"
 )
 
-// rivals are a revision, and after it those whose data might be taken for its own.
-// A topic stamps the newest revision that the data fits, whichever wrote it.
+// rivals lists a revision, and after it the revisions whose data might be taken
+// for its own. That can happen because a topic stamps a message with the newest
+// revision that its data fits, whichever wrote it.
 type rivals struct {
 	revisions []revision
 	schemas   []*schema.Schema // The same, as schema.Writer takes them.
 
-	// ordinary are the revision again, and those that it extends. They count only for data that it does not fit.
+	// ordinary lists the first revision again, and the revisions that it extends.
+	// Those are tried only for data that does not fit the first.
 	ordinary *rivals
-	// given says that the user gave them, and narrowed that the topic has been asked which it allows.
+	// given says that the user gave these revisions, and narrowed that the topic
+	// has been asked which of them it allows.
 	given, narrowed bool
-	// unasked is why that topic could not say.
+	// unasked is why the topic could not say which it allows.
 	unasked error
 }
 
@@ -37,7 +40,8 @@ func newRivals(revisions ...revision) *rivals {
 	return r
 }
 
-// withNewer returns the revision at a place among some, and those before it.
+// withNewer returns the revision at a place in a list, with the newer ones as
+// its rivals.
 func withNewer(newestFirst []revision, place int) *rivals {
 	return newRivals(slices.Concat(newestFirst[place:place+1], newestFirst[:place])...)
 }
@@ -95,7 +99,8 @@ func (r *Reading) writerOf(ctx context.Context, m *connector.Message, s schema.B
 	return r.writerOf(ctx, m, s, agree, find)
 }
 
-// olderWriter returns the one revision that fits m, if that is not s, which it is stamped with.
+// olderWriter is for a message that cannot be read by s, the revision that it
+// is stamped with. It returns the one older revision that fits, if any.
 // Google's emulator takes data as a revision's even if bytes are left over.
 func (r *Reading) olderWriter(m *connector.Message, s schema.Bound) (_ schema.Bound, found bool) {
 	known := r.rivals[stamp{s.Schema, m.Subscription}]
@@ -120,7 +125,8 @@ func (r *rivals) doubt(m *connector.Message, id schema.ID, writer, other revisio
 		writer.id, other.id, id.Name, m.ID, way)
 }
 
-// givenRivals cannot know which of two given revisions is the older.
+// givenRivals finds the rivals of stamped among the given schemas. It cannot
+// know which of two is the older, so it looks at all.
 func (r *Reading) givenRivals(stamped revision) (*rivals, error) {
 	all, trusted := []revision{stamped}, []revision{stamped}
 	for _, g := range r.given {
@@ -137,7 +143,9 @@ func (r *Reading) givenRivals(stamped revision) (*rivals, error) {
 	return found, nil
 }
 
-// olderRivals leaves out the revisions from which ordinary changes lead to stamped.
+// olderRivals finds the rivals of stamped among the schema's older revisions. A
+// revision that stamped extends, directly or through others, is ordinary and no
+// rival.
 func (c *Client) olderRivals(ctx context.Context, name string, stamped revision) (*rivals, error) {
 	older, err := c.awaitList(ctx, name)
 	if errs.IsPermanent(err) {

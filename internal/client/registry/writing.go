@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	// refreshAfter is how long a topic is taken to want what it said, or
-	// refreshEach for each topic of the client if that is longer. Asking counts
-	// against a project's quota of 6,000 administrative calls a minute.
+	// A topic's answer is used for refreshAfter, or for refreshEach times the
+	// client's number of topics if that is longer. Asking counts against a
+	// project's quota of 6,000 administrative calls a minute.
 	refreshAfter = time.Minute
 	refreshEach  = time.Second
 
@@ -39,13 +39,16 @@ type Wanted struct {
 	// Unknown is a Permanent error that says why there is no schema to write by:
 	// the topic has none, or it may not be asked.
 	Unknown error
-	// Unasked tells the second case from the first.
+	// Unasked says that the topic may not be asked, and so may still have a
+	// schema.
 	Unasked bool
 
 	settings *pb.SchemaSettings
-	// newer has the revision that is written by, and the newer ones that the topic allows.
+	// newer has the revision that messages are written by, and the newer ones
+	// that the topic allows.
 	newer *rivals
-	// used has the revision that is written by, and the one that was before it.
+	// used has the revision that messages are written by, and the one that they
+	// were written by before.
 	used *rivals
 	// changed is when the answer last differed from the one before.
 	changed time.Time
@@ -144,12 +147,14 @@ func (w *Wanted) follow(known *Wanted) {
 	case w.newer.revisions[0].id == known.newer.revisions[0].id && w.Encoding == known.Encoding:
 		w.used, w.changed = known.used, known.changed
 	default:
-		// Only the last two can have written what is still on its way.
+		// Only the last two revisions can have written messages that are still on
+		// their way.
 		w.used, w.changed = newRivals(w.newer.revisions[0], known.newer.revisions[0]), time.Now()
 	}
 }
 
-// ask returns the topic's encoding even with an error, if it got that far.
+// ask fetches what the topic wants. Even with an error it returns the topic's
+// encoding, if it got that far.
 func (w *Writing) ask() (wanted Wanted, err error) {
 	settings, err := w.settingsOf(w.Topic)
 	switch {

@@ -42,7 +42,8 @@ func (f *frames) Put(buffer *[]byte) {
 	}
 }
 
-// noteArrivals runs at each tick. Bytes that move are not idleness.
+// noteArrivals runs at each tick, and keeps the time in which frames arrive
+// from counting as quiet.
 func (s *Subscriber) noteArrivals(now time.Time) {
 	if s.frames.arrived.Swap(false) {
 		s.lastArrival, s.quietSince = now, now
@@ -50,8 +51,8 @@ func (s *Subscriber) noteArrivals(now time.Time) {
 }
 
 // allowForTransit lengthens the lease with which the service sends messages,
-// while a response is slow to arrive. A message cannot be extended until it is
-// here, so it would otherwise expire on the way each time that it was sent.
+// while a response is slow to arrive. A message's lease cannot be extended
+// until the message is here, so it would otherwise expire on the way each time.
 func (st *stream) allowForTransit(now time.Time) {
 	p, s := st.slot.pull, st.slot.s
 	if now.Sub(s.lastArrival) > time.Second || st.probed.IsZero() {

@@ -21,8 +21,8 @@ const (
 	maxIDsPerCall = 1000
 	// maxIDBytesPerCall leaves room in the service's 512 KiB for the rest of the request.
 	maxIDBytesPerCall = 500 << 10
-	// Each kind of call has this many turns of its own, so that acks that hang
-	// cannot keep extensions waiting.
+	// callsInFlight is the limit for each kind of call on its own, so that acks
+	// that hang cannot keep extensions waiting.
 	callsInFlight = 8
 	callTimeout   = 10 * time.Second
 	// ackPatience is how long Google's client retries an exactly-once ack.
@@ -43,10 +43,12 @@ type call struct {
 	verb      verb
 	ackIDs    []string
 	extension time.Duration
-	// inOrder makes it wait for earlier calls that were. An ordered subscription
-	// drops an ack that overtakes that of an earlier message.
+	// inOrder makes the call wait for the earlier calls that have it set. An
+	// ordered subscription drops an ack that overtakes that of an earlier
+	// message.
 	inOrder bool
-	// wire and received describe the messages, where they were ours.
+	// wire is the messages' encoded size, and received when the oldest came. Both
+	// are zero unless the call settles leases.
 	wire     int
 	received time.Time
 	// answered, if set, is called once every ID has its answer or is given up.
@@ -69,7 +71,8 @@ type caller struct {
 	lastInOrder chan struct{}
 	everSettled bool
 
-	// outageMu is apart from mu, which the leases need, because a link logs.
+	// outageMu is separate from mu because a link logs, and keeping the leases
+	// must not wait for a log.
 	outageMu sync.Mutex
 	// outage is open while some calls are being retried.
 	outage   *health.Link
@@ -89,7 +92,7 @@ func newCaller(s *Subscriber) *caller {
 func (c *caller) send(all call) {
 	var parts sync.WaitGroup
 	if all.answered != nil {
-		c.begin(load{messages: 1}, false) // So that Close waits for what it sends in turn.
+		c.begin(load{messages: 1}, false) // So that Close also waits for the calls that answered sends.
 		defer func() {
 			go func() {
 				defer c.finish(load{messages: 1})
@@ -124,7 +127,8 @@ func (c *caller) send(all call) {
 	}
 }
 
-// begin returns the end of the call to wait for, if any, and that of this one.
+// begin counts an ack or nack as under way. previous, if not nil, is closed
+// when this call may go, and the caller closes done to let the next one go.
 func (c *caller) begin(weight load, inOrder bool) (previous, done chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -188,7 +192,7 @@ func (c *caller) complete(req call, idBytes int, letNext func()) {
 			return
 		}
 		if len(perIDResults(err)) > 0 {
-			letNext() // This service refuses an ack that overtakes, and other keys must not wait.
+			letNext() // An exactly-once subscription refuses an ack that overtakes, so other keys need not wait.
 		}
 		if !retrying {
 			defer c.retry(req.verb, err)()
@@ -247,8 +251,9 @@ func sortOut(ackIDs []string, err error) (again []string, rejected int) {
 	return again, rejected
 }
 
-// perIDResults knows the results by their form, since other errors carry
-// metadata too.
+// perIDResults returns the result for each ack ID that an exactly-once error
+// names. It knows them by their prefixes, since other errors carry metadata
+// too.
 func perIDResults(err error) map[string]string {
 	results := map[string]string{}
 	for _, detail := range status.Convert(err).Details() {
@@ -262,8 +267,9 @@ func perIDResults(err error) map[string]string {
 	return results
 }
 
-// mayPass adds Unauthenticated to the retryable codes. It also means that no token
-// could be fetched, as in an outage or in a new pod's first seconds.
+// mayPass reports whether err may pass by itself: a retryable code, or
+// Unauthenticated. gRPC also gives that when no token could be fetched, as in
+// an outage or in a new pod's first seconds.
 func mayPass(err error) bool {
 	return errs.Retryable(err) || status.Code(err) == codes.Unauthenticated
 }
@@ -285,8 +291,8 @@ func (c *caller) count(req call, done, failed int) {
 	}
 }
 
-// reject tells an ack ID that has gone stale, which costs a duplicate, from a
-// subscription that can no longer be used.
+// reject handles a call that has failed for good. A stale ack ID only costs a
+// duplicate, and is logged. Any other error fails the subscriber.
 func (c *caller) reject(v verb, err error) {
 	switch {
 	case status.Code(err) != codes.InvalidArgument && len(perIDResults(err)) == 0:

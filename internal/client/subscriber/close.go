@@ -73,8 +73,9 @@ func (s *Subscriber) settleAll(v verb) {
 	s.letGo(v, slices.Collect(maps.Keys(s.leases))...)
 }
 
-// awaitEnd gives the streams half of the time that is left, so that a stream
-// that will not end cannot cost the nacks theirs.
+// awaitEnd waits for the pull to end. It cuts the streams after half of the
+// time that is left, so that a stream that will not end leaves time for the
+// nacks.
 func (p *pull) awaitEnd(ctx context.Context) {
 	if deadline, ok := ctx.Deadline(); ok {
 		defer time.AfterFunc(time.Until(deadline)/2, p.cut).Stop()
@@ -104,7 +105,7 @@ func (s *Subscriber) park() {
 	p := s.pull
 	s.endPull()
 	s.metrics.Parks.Inc()
-	// The caller holds the lock that the leases need.
+	// A goroutine logs, since the caller holds the subscriber's lock.
 	go logs.Warn("the runner has not read the subscription for a long time, so its buffered messages are handed back",
 		"subscription", s.config.Subscription, "unreadFor", s.config.ParkAfter)
 	closer := residue.Subscriber.Watch(s.config.Subscription, &shutdown.Closer{

@@ -77,7 +77,7 @@ func (d *decoder) response(r *response, frames mem.BufferSlice) error {
 	}
 	*r = response{messages: make([]connector.Message, count), deliveries: make([]delivery, 0, count)}
 	defer d.ackIDs.Reset()
-	d.ackIDs.Grow(ackIDBytes) // They may be held for long, so none of it is to be spare.
+	d.ackIDs.Grow(ackIDBytes) // Ack IDs may be held for long, so allocate no more than they need.
 	for f.begin(frames); !f.malformed && f.next(); {
 		switch f.tag {
 		case 1<<3 | bytesField:

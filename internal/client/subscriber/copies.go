@@ -92,8 +92,9 @@ func (c *copies) remember(l *Lease) {
 	}
 }
 
-// noteLapse records that any lease may have run out, even one that is yet to be
-// read from the connection. The time that was lost is not idleness.
+// noteLapse records that any lease may have run out, even that of a message yet
+// to be read from the connection. The time that was lost does not count as
+// quiet.
 func (s *Subscriber) noteLapse(now time.Time) {
 	s.copies.lastLapse, s.quietSince = now, now
 	s.lost.Store(true) // The service accepts the ack of a lease that has run out, and may still deliver the message.
@@ -144,8 +145,9 @@ func (st *stream) removeCopies(r *response, now time.Time) {
 	for i := range r.deliveries {
 		d, m := &r.deliveries[i], &r.messages[i]
 		if s.properties.ordered && m.OrderingKey != "" {
-			// The service repeats a key's messages as a run. With some left out, the
-			// reader would end on an old message and not on the latest.
+			// The service repeats a key's messages as a run, so none counts as a
+			// copy. With some left out, the reader would end on an old message and
+			// not on the latest.
 			d.identity = identity{}
 		}
 		if s.isCopy(d.identity, now) {
@@ -167,18 +169,20 @@ func (st *stream) removeCopies(r *response, now time.Time) {
 	r.deliveries, r.messages = r.deliveries[:kept], r.messages[:kept]
 	s.metrics.Rejoined.Add(float64(len(joined)))
 	s.metrics.HeldMessages.Add(float64(len(joined)))
-	// This lasts until the next extension of any original, which includes its copies.
+	// The copies' lease must last until their originals are next extended, which
+	// extends the copies too.
 	extension, _ := s.nextExtension(now, now.Sub(s.oldestLease()))
 	s.calls.send(call{verb: extend, ackIDs: joined, extension: extension})
 	if !s.copies.warned {
 		s.copies.warned = true
-		// The caller holds the lock that the leases need.
+		// A goroutine logs, since the caller holds the subscriber's lock.
 		go logs.Warn("messages that are still held were delivered again, as after a pause of the process or the network; they are not read twice",
 			"subscription", s.config.Subscription)
 	}
 }
 
-// join keeps a copy, which fills its stream as a message that is set aside does.
+// join keeps a copy with its original. The copy counts against its stream as a
+// message that is set aside does.
 func (s *Subscriber) join(original identity, latest laterCopy) {
 	c := &s.copies
 	if c.byOriginal == nil {
@@ -202,7 +206,7 @@ func (s *Subscriber) dropCopy(c laterCopy) {
 	s.metrics.HeldMessages.Dec()
 }
 
-// appendAckIDs appends those of a lease's messages and of their copies.
+// appendAckIDs appends the ack IDs of a lease's messages and of their copies.
 func (s *Subscriber) appendAckIDs(ackIDs []string, l *Lease) []string {
 	ackIDs = slices.Grow(ackIDs, len(l.deliveries))
 	for _, d := range l.deliveries {

@@ -34,11 +34,14 @@ func (sl *slot) release(l load) {
 	sl.replaceFilled()
 }
 
-// leastServiceLimit is the fewest messages at which a stall is expected to repeat.
-// A trickle of messages stalls at small numbers all the time.
+// leastServiceLimit is the fewest messages at which a stall is taken for a
+// limit of the service. A trickle of messages stalls at small numbers all the
+// time.
 const leastServiceLimit = 10
 
-// replaceFilled does not wait for a stream to go quiet where the last one did.
+// replaceFilled retires the slot's stream if it got less than its share and
+// nothing is active, if it is half filled with messages that are set aside, or
+// if it has set aside as many as the last stream had when that went quiet.
 func (sl *slot) replaceFilled() {
 	st := sl.stream
 	if st == nil || !sl.hasRoomForStream() {
@@ -53,8 +56,9 @@ func (sl *slot) replaceFilled() {
 	}
 }
 
-// replaceStalled is for a stream that has gone quiet with few messages but those set aside.
-// On an ordered subscription those hold back their keys on any stream, so it is kept.
+// replaceStalled retires a stream that has gone quiet while nearly all its
+// messages are set aside. On an ordered subscription those would hold back
+// their keys on any stream, so the stream is kept.
 func (sl *slot) replaceStalled() {
 	if st := sl.stream; st != nil && 10*sl.active.messages <= st.setAside.messages && !sl.s.properties.ordered {
 		sl.stalledAt = st.setAside.messages
@@ -72,9 +76,9 @@ func (l load) halfFilledBy(o load) bool {
 	return 2*o.messages >= l.messages || 2*o.wire >= l.bytes
 }
 
-// overfull is true only where the broker has ignored flow control, or sent a
-// last message that crossed the byte limit. The slot then stops reading, and
-// lets what is unread be redelivered.
+// overfull reports whether the slot must stop reading, and let what is unread
+// be redelivered. That happens if the broker has ignored flow control, or sent
+// a last message that crossed the byte limit, or if acks pile up unsent.
 func (sl *slot) overfull() bool {
 	// Acks that cannot be sent take memory too.
 	settling, _ := sl.s.calls.pending()

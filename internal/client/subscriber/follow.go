@@ -22,15 +22,16 @@ const (
 	serviceRate = 10e6
 	// A stream outside these rates is not held back by a limit of its own.
 	slowestLimit, fastestLimit = serviceRate / 40, serviceRate * 3
-	// A stream is full above this part of what a stream can carry, and spare below that.
+	// A stream is full above fullPart of what a stream can carry, and spare below
+	// sparePart.
 	fullPart, sparePart = 0.7, 0.25
-	// Above this part, the service is sure to be holding messages back.
+	// Above cappedPart, the service is sure to be holding messages back.
 	cappedPart = 0.9
 )
 
 const (
-	// A rate is measured over shortestSample at least. It then waits for a few
-	// responses on each stream, up to longestSample.
+	// A rate is measured over shortestSample at least. The sample goes on until
+	// there are responsesToSample responses for each stream, up to longestSample.
 	shortestSample, longestSample = 2*tick - tick/2, 3 * time.Second
 	responsesToSample             = 4
 	// shrinkAfter is how long streams must be spare before some are closed.
@@ -68,7 +69,8 @@ func (t *traffic) note(r *response, now time.Time) {
 	t.backlog = t.backlog || now.Sub(r.messages[0].PublishTime) >= backlogAge
 }
 
-// follow runs at each tick, with the lock held.
+// follow changes the number of streams to fit the load. It runs at each tick,
+// with the lock held.
 func (p *pull) follow(now time.Time) {
 	p.leaving = slices.DeleteFunc(p.leaving, func(sl *slot) bool { return sl.stream == nil && sl.active.messages == 0 })
 	t, streams := &p.traffic, len(p.slots)
@@ -84,8 +86,9 @@ func (p *pull) follow(now time.Time) {
 	t.sample = sample{since: now}
 
 	keepsUp := len(p.s.buffer) == 0 || p.s.buffered <= behindBytes && now.Sub(p.s.buffer[0].Lease.received) < tick
-	// A stream may be limited below serviceRate. A backlog is then the sign, and
-	// if more streams gained nothing, each stream now carries too little to be full.
+	// A stream may be limited below serviceRate, and then a backlog shows that it
+	// is full. If adding streams gained nothing, each now carries too little of
+	// capacity to count as full.
 	full := rate >= fullPart*serviceRate || backlog && rate >= max(slowestLimit, fullPart*t.capacity)
 	slowLink := p.firstLease > shortestLease
 	switch {
@@ -100,7 +103,7 @@ func (p *pull) follow(now time.Time) {
 		if t.peak = max(t.peak, rate); now.Sub(t.busyAt) < shrinkAfter {
 			return
 		}
-		// Those that are left are half full.
+		// Keep as many streams as the peak would half fill.
 		p.resize(max(1, int(math.Ceil(2*t.peak*float64(streams)/t.capacity))))
 		if len(p.slots) == 1 {
 			t.capacity = 0
@@ -118,8 +121,9 @@ func (p *pull) steady(now time.Time) bool {
 	})
 }
 
-// mostStreams keeps each stream's share of flow control worth having, and small
-// the part by which a stream's last message may overshoot it.
+// mostStreams returns the most streams for which each share of flow control is
+// still worth having, and large beside the last message by which a stream may
+// overshoot it.
 func (p *pull) mostStreams() int {
 	c := &p.s.config
 	return min(MaxStreams, c.MaxMessages/leastStreamMessages, c.MaxBytes/max(leastStreamBytes, 4*p.traffic.largest))
@@ -157,8 +161,8 @@ func (p *pull) resize(streams int) {
 }
 
 // allow gives the slot its share of flow control for a new stream, and reports
-// whether there is room. While replaced slots have messages it settles for half
-// a share or more, so that one slow message cannot stop the reading.
+// whether there is room. While replaced slots still have messages, half a share
+// is enough, so that one slow message cannot stop the reading.
 func (sl *slot) allow() bool {
 	p, c := sl.pull, &sl.s.config
 	share := load{messages: c.MaxMessages / len(p.slots), bytes: max(c.MaxBytes/len(p.slots), 1)}

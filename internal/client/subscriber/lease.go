@@ -32,7 +32,8 @@ const (
 // the subscriber's table.
 type Lease struct {
 	deliveries []delivery
-	// bytes is at most, and wire at least, what the service counts.
+	// bytes is the size of the payloads and wire that of the encodings. What the
+	// service counts lies between the two.
 	bytes, wire int
 	stream      *stream
 	received    time.Time
@@ -62,7 +63,8 @@ func (s *Subscriber) Ack(answered func(), leases ...*Lease) {
 	s.calls.send(c)
 }
 
-// confirm ends leases whose ack is answered, unless copies have come that need one too.
+// confirm ends leases whose ack is answered. If copies have come meanwhile, it
+// first acks those.
 func (s *Subscriber) confirm(leases []*Lease, answered func()) {
 	s.mu.Lock()
 	var later []string
@@ -235,7 +237,7 @@ func (s *Subscriber) keepLeases(now time.Time) {
 	for l := range s.kept {
 		age := now.Sub(l.received)
 		switch {
-		case age >= s.config.MaxLease: // One whose ack is on its way is left to that.
+		case age >= s.config.MaxLease: // letGo skips a lease whose ack is on its way.
 			tooOld = append(tooOld, l)
 		case !now.Before(l.extendAt):
 			extension, renewIn := s.nextExtension(now, age)
@@ -250,7 +252,7 @@ func (s *Subscriber) keepLeases(now time.Time) {
 	live := len(s.leases)
 	if s.letGo(expire, tooOld...); len(s.leases) < live && now.Sub(s.expiryLogged) >= s.config.MaxLease {
 		s.expiryLogged = now
-		// The caller holds the lock that the leases need.
+		// A goroutine logs, since the caller holds the subscriber's lock.
 		go logs.Warn("messages were held for the longest lease and will be delivered again: find what stalls the pipeline, or raise source.MaxLease",
 			"subscription", s.config.Subscription, "maxLease", s.config.MaxLease)
 	}
@@ -272,8 +274,9 @@ func (s *Subscriber) nextExtension(now time.Time, age time.Duration) (extension,
 	return extension, extension - extendEarly - tick
 }
 
-// extensionAt grows with a lease's age. A long hold so costs few calls, while
-// a crash hides a message for no longer than half the time it had been held.
+// extensionAt returns the extension for a lease of some age, which grows with
+// the age. So a long hold costs few calls, while a crash hides a message for no
+// longer than half the time it had been held.
 func (s *Subscriber) extensionAt(age time.Duration) time.Duration {
 	shortest := shortestLease
 	if s.properties.exactlyOnce {
@@ -299,7 +302,8 @@ func (s *Subscriber) ShortestLease() time.Duration {
 	return s.extensionAt(0)
 }
 
-// LongestLease is the longest that the service has been asked for, or soon can be.
+// LongestLease is the longest lease that the service has been asked for, or
+// soon can be.
 func (s *Subscriber) LongestLease() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()

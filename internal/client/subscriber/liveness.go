@@ -20,13 +20,15 @@ const (
 	// probeAfter is far shorter than the 30 s of Google's client, since an idle
 	// watermark moves only as often as quiet is confirmed.
 	probeAfter = 750 * time.Millisecond
-	// pingAtLeastEvery covers a stream that is never quiet, or too full to read.
-	// The service closes one on which the client sends nothing, and acks do not go there.
+	// pingAtLeastEvery is for a stream that is never probed, being busy or too
+	// full to read. The service closes a stream on which the client sends
+	// nothing, and acks go by calls of their own.
 	pingAtLeastEvery = 30 * time.Second
 	// settleIn is how long a new stream is given to deliver a backlog, and to
 	// show that it will last.
 	settleIn = time.Second
-	// A probe that is unanswered for this long is an outage, and then a reason to reconnect.
+	// A probe that is unanswered for downAfter is an outage, and for redialAfter
+	// a reason to reconnect.
 	downAfter, redialAfter = 3 * time.Second, 15 * time.Second
 	// firstAnswerWithin leaves time to report a wrong address in 10 s.
 	firstAnswerWithin = 7 * time.Second
@@ -106,9 +108,9 @@ func (st *stream) probe(now time.Time) {
 	}
 }
 
-// probeByCall serves Google's emulator, which answers no ping. An extension of
-// no leases needs no more than the subscriber role and changes nothing, and its
-// refusal is an answer.
+// probeByCall probes Google's emulator, which answers no ping, with an
+// extension of no leases. That needs no more than the subscriber role and
+// changes nothing, and even its refusal is an answer.
 func (st *stream) probeByCall() {
 	s := st.slot.s
 	for {
@@ -166,7 +168,8 @@ func (s *Subscriber) unwatched() bool {
 }
 
 const (
-	// deletedTopic is the topic of a subscription that has outlived its own.
+	// deletedTopic is what a subscription names as its topic once that is
+	// deleted.
 	deletedTopic = "_deleted-topic_"
 	// topicCheckEvery spares the small quota of look-ups.
 	topicCheckEvery = 5 * time.Minute

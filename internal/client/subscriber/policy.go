@@ -22,11 +22,13 @@ type Policy struct {
 	Known bool
 	// Backoff is the longest that it waits before it delivers the message again.
 	Backoff time.Duration
-	// Attempts is the most deliveries under a dead-letter policy. Unless Known, it is the least that could be.
+	// Attempts is the most deliveries under a dead-letter policy. Unless Known,
+	// it is the lowest limit that a policy can have.
 	Attempts int
 }
 
-// Policy does not block. Its first call asks the service.
+// Policy returns what is known so far, and does not block. Its first call asks
+// the service.
 func (s *Subscriber) Policy() Policy {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -86,7 +86,8 @@ func (p *pull) makeSlots(n int) {
 func (p *pull) run(previous *pull) {
 	s := p.s
 	if previous != nil {
-		// What it left unread must be handed back first, or order would suffer.
+		// What the previous pull left unread must be handed back first, or messages
+		// would come out of order.
 		previous.cut()
 		<-previous.ended
 	}
@@ -103,7 +104,7 @@ func (p *pull) run(previous *pull) {
 	for _, sl := range p.slots {
 		sl.link.Close()
 	}
-	// Only now, since an open stream would be sent the same messages again.
+	// Nack only now, since an open stream would be sent the same messages again.
 	s.letGo(nack, p.unread...)
 	p.unread = nil
 	close(p.ended)
@@ -127,7 +128,8 @@ func (s *Subscriber) endPull() {
 	}
 }
 
-// create reports whether to go on and pull.
+// create creates the subscription if the Config asks for that, and reports
+// whether to go on and pull.
 func (p *pull) create() bool {
 	s, wanted := p.s, p.s.config.Create
 	if wanted == nil || s.created {
@@ -143,7 +145,7 @@ func (p *pull) create() bool {
 		case codes.OK, codes.AlreadyExists, codes.PermissionDenied:
 			s.created, s.creationDenied = true, status.Code(err) == codes.PermissionDenied
 			if !s.creationDenied {
-				// One that exists may have just been made, by another reader.
+				// Even if it existed, another reader may have just made it.
 				health.MarkFresh(s.config.Subscription, s.config.Connection)
 			}
 			p.slots[0].link.Up()
@@ -248,7 +250,8 @@ func (sl *slot) pause(backoff *gax.Backoff) bool {
 func (sl *slot) next() *stream {
 	sl.s.mu.Lock()
 	defer sl.s.mu.Unlock()
-	// Active messages mostly go at once, which spares the stream a smaller share.
+	// Wait a tick for the active messages. Most are settled by then, and the new
+	// stream gets the slot's whole share.
 	patience := time.Now().Add(tick)
 	sl.awaitRoom(func() bool {
 		return sl.leaving || (!sl.isActive() || sl.hasRoomForStream() && time.Now().After(patience)) && sl.allow()

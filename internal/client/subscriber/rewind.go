@@ -9,7 +9,8 @@ import (
 	"github.com/beampubsub/beampubsub/connector"
 )
 
-// maxRetainedBytes bounds the copies. A message beyond it is handed back by Rewind.
+// maxRetainedBytes bounds the retained messages. Rewind hands back a message
+// that did not fit.
 const maxRetainedBytes = 256 << 20
 
 // retained keeps a copy of each message that was taken and is not yet settled,
@@ -29,7 +30,7 @@ func clone(m connector.Message) connector.Message {
 	return m
 }
 
-// weight adds a rough figure for what surrounds the data.
+// weight is roughly the memory that a retained message takes.
 func weight(m *connector.Message) int { return len(m.Data) + 400 + 100*len(m.Attributes) }
 
 func (r *retained) add(batch Batch) {

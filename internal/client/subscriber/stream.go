@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc"
 )
 
-// stream is one StreamingPull call. It outlives the call as the account of the
-// leases that it brought. Its fields are guarded by the subscriber's lock.
+// stream is one StreamingPull call. It outlives the call, to count the leases
+// that the call brought. Its fields are guarded by the subscriber's lock.
 type stream struct {
 	slot *slot
 	// allowance is the flow control that the service is asked for.
@@ -91,7 +91,8 @@ func (st *stream) receive() error {
 	}
 }
 
-// send leaves errors to receive, which is told the real one.
+// send sends the stream's requests. It drops their errors, since receive is
+// given the stream's real one.
 func (st *stream) send(call pubsubpb.Subscriber_StreamingPullClient) {
 	asked := st.firstLeaseSeconds()
 	err := call.Send(&pubsubpb.StreamingPullRequest{
@@ -170,7 +171,7 @@ func (st *stream) accept(r *response) {
 	if s.copies.afterLapse(now) {
 		s.copies.watch(l)
 	}
-	// Bytes first, so that new messages are never seen without theirs.
+	// Bytes first, so that a scrape never sees new messages without their bytes.
 	s.metrics.HeldBytes.Add(float64(l.bytes))
 	s.metrics.HeldMessages.Add(float64(len(l.deliveries)))
 	if s.pull != sl.pull {

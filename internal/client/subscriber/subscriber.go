@@ -50,11 +50,13 @@ type Config struct {
 	// below the shortest that the subscription allows. See LongestHidden.
 	LongestExtension time.Duration
 
-	// RetainsFrom, if set, is the delivery attempt whose first message has the effect of [Subscriber.Retain].
+	// RetainsFrom, if set, makes the subscriber call [Subscriber.Retain] once it
+	// takes a message at this delivery attempt or a later one.
 	RetainsFrom int
 
 	ParkAfter time.Duration
-	// ParkBudget bounds the close that parking is.
+	// ParkBudget is how long parking may take to close the streams and send its
+	// nacks.
 	ParkBudget time.Duration
 
 	// Create, if set, is created before the first pull unless it exists.
@@ -104,7 +106,7 @@ type Subscriber struct {
 	lastTick       time.Time
 	// quietSince is the last time that a message came or may have been kept back.
 	quietSince time.Time
-	// lastArrival is the last tick before which bytes of messages came.
+	// lastArrival is the latest tick at which new frames had arrived.
 	lastArrival time.Time
 	properties  properties
 	policy      *Policy // Nil until it is asked for.

@@ -8,8 +8,8 @@ import (
 const (
 	// narrowUplink is the rate, in bytes a second, that timeouts allow for.
 	narrowUplink = 100_000
-	// longestQueue bounds that allowance, so that an outage is still reported
-	// before the stream is redialled.
+	// longestQueue bounds the time that timeouts allow for a narrow uplink, so
+	// that an outage is still reported before the stream is redialled.
 	longestQueue = redialAfter - downAfter - time.Second
 	// An extension that takes slowExtension marks the uplink as congested, and
 	// leases are then extended by congestedLease at least.
@@ -36,19 +36,21 @@ func (u *uplink) noteSlowExtension() {
 	}
 }
 
-// congested lasts long enough for the next round of extensions to renew it.
+// congested reports whether an extension was slow lately. It stays true until
+// the next round of extensions, which can renew it.
 func (u *uplink) congested(now time.Time) bool {
 	at := u.congestedAt.Load()
 	return at != nil && now.Sub(*at) < congestedLease
 }
 
-// copiesPerSecond is how many redelivered messages earn an extension one more second.
+// For every copiesPerSecond messages that have copies, an extension is one
+// second longer.
 const copiesPerSecond = 2500
 
-// overloadExtension is the shortest extension while many held messages have come
-// again. That happens when their extensions are more than the service or the
-// network can take, and each copy adds an ack ID to extend, so at the same pace
-// it would never end. It overrides LongestExtension.
+// overloadExtension is the shortest extension while many held messages have
+// come again. That happens when their extensions are more than the service or
+// the network can take. Each copy adds an ack ID to extend, so without longer
+// extensions the overload would never end. It overrides LongestExtension.
 func (c *copies) overloadExtension() time.Duration {
 	return min((time.Duration(len(c.byOriginal)/copiesPerSecond) * time.Second).Truncate(shortestLease), longestLease)
 }

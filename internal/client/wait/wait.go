@@ -78,7 +78,7 @@ func (r Resource) await(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer func() { go conn.Close() }() // It blocks if the peer has stopped reading.
+	defer func() { go conn.Close() }() // Close blocks if the peer has stopped reading.
 
 	var missing error
 	for backoff := (gax.Backoff{Initial: 100 * time.Millisecond, Max: time.Second}); ; {
@@ -150,9 +150,10 @@ func isAbsent(err error) bool {
 
 func isTopic(name string) bool { return strings.Contains(name, "/topics/") }
 
-// find returns nil if the resource exists. The publisher and subscriber roles may
-// not look one up, so it then makes an empty call that those roles allow: it
-// changes nothing, and is refused as invalid by a resource that is there.
+// find returns nil if the resource exists. If the account may not look it up,
+// as the publisher and subscriber roles may not, find makes an empty call that
+// those roles allow. That changes nothing, and a resource that exists refuses
+// it as invalid.
 func find(ctx context.Context, conn *dial.Conn, name string) (err error) {
 	topics, subscriptions := pubsubpb.NewPublisherClient(conn), pubsubpb.NewSubscriberClient(conn)
 	if isTopic(name) {
