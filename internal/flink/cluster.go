@@ -1,7 +1,8 @@
-// Package flink watches and stops jobs through Flink's REST API.
+// Package flink runs a job on a Flink cluster: it submits the job through
+// Beam's job server, and watches and stops it through Flink's REST API.
 //
-// Beam's job server cannot: it says nothing of a job's restarts, and it answers
-// a cancellation by ceasing to watch the job, which runs on.
+// The job server cannot do the last two: it says nothing of a job's restarts,
+// and it answers a cancellation by ceasing to watch the job, which runs on.
 package flink
 
 import (
@@ -26,7 +27,8 @@ const requestTimeout = 8 * time.Second
 var (
 	// ErrUnknown means that Flink's list of jobs lacks the one that was asked for.
 	ErrUnknown = errors.New("not known to Flink")
-	// errNotFound proves nothing by itself: a proxy that has lost its route answers the same.
+	// errNotFound does not prove that a job is gone: a proxy that has lost its
+	// route answers the same.
 	errNotFound = errors.New("404 Not Found")
 )
 
@@ -34,7 +36,8 @@ var (
 type Cluster struct {
 	url    string
 	client *http.Client
-	// checkpoints is its directory for them, and backend its state backend, if it sets one.
+	// checkpoints is the cluster's directory for checkpoints, and backend its
+	// state backend, if it sets one.
 	checkpoints, backend string
 }
 
@@ -65,8 +68,9 @@ func Connect(ctx context.Context, restURL string) (*Cluster, error) {
 		"set execution.checkpointing.dir in its configuration to storage that all of its hosts share", redact(restURL))
 }
 
-// beamsBackend is Beam's name for the cluster's state backend, or empty if it has none.
-// Beam can move a job's checkpoints only by choosing its backend.
+// beamsBackend returns Beam's name for the cluster's state backend, or nothing
+// if Beam has no name for it. Beam can set a job's checkpoint directory only by
+// choosing its backend.
 func (c *Cluster) beamsBackend() string {
 	return map[string]string{"": "filesystem", "hashmap": "filesystem", "filesystem": "filesystem", "rocksdb": "rocksdb"}[strings.ToLower(c.backend)]
 }
@@ -155,7 +159,8 @@ func (c *Cluster) begin(ctx context.Context, path string, request any) (id strin
 	return url.PathEscape(trigger.ID), err
 }
 
-// dispose has Flink try to delete a savepoint. Its error is only that Flink could not be asked.
+// dispose asks Flink to delete a savepoint. It returns an error only if Flink
+// could not be asked, and not if the deletion failed.
 func (c *Cluster) dispose(ctx context.Context, savepoint string) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()

@@ -27,7 +27,8 @@ type Handle struct {
 // A State is a job's, by Flink's name for it.
 type State string
 
-// The states that matter here. There are more, all of them passing.
+// The states that matter here. Flink has more, but a job only passes through
+// those.
 const (
 	Initializing State = "INITIALIZING"
 	Running      State = "RUNNING"
@@ -148,7 +149,8 @@ func (j *Handle) Reached(ctx context.Context, t time.Time) (bool, error) {
 			return false, err
 		}
 		for _, metric := range metrics {
-			// Subtasks that have not reported yet are left out of the minimum.
+			// The minimum leaves out subtasks that have not reported yet, so count
+			// those that have: the sum over the mean.
 			if metric.Min < float64(t.UnixMilli()) || int(math.Round(metric.Sum/metric.Avg)) < vertex.Parallelism {
 				return false, nil
 			}

@@ -18,13 +18,15 @@ import (
 // This file settles what a run starts from, and whether the pipeline fits that.
 // A job keeps the steps and the slots of its fresh start until it is drained.
 
-// planRun chooses what follows last, which has ended.
+// planRun plans the run that follows last, which has ended: what it starts
+// from, and what its record will say.
 func (r *supervisor) planRun(ctx context.Context, last *history.Run) error {
 	from, err := r.named.After(ctx, last)
 	if ackedByReceipts(last.Layout) && !errors.Is(err, history.ErrRecordGone) {
 		from, err = history.Afresh(), nil
 	}
-	// A supervisor repeats its command line, so a checkpoint given by hand counts only once.
+	// A process manager restarts us with the same command line, so a checkpoint
+	// given by hand counts only once.
 	given := r.ResumeFrom
 	if given == last.Adopted || samePath(given, from.Checkpoint) {
 		given = ""
@@ -62,7 +64,8 @@ func (r *supervisor) planUnnamed() error {
 	return r.startFrom(history.Origin{Checkpoint: r.ResumeFrom, Series: cmp.Or(seriesIn(r.ResumeFrom), history.Afresh().Series)})
 }
 
-// seriesFolder, and then its series, is the folder of an exact job that has no name.
+// An exact job that has no name keeps its checkpoints in a folder named
+// seriesFolder plus its series.
 const seriesFolder = "/beampubsub-series-"
 
 var seriesPattern = regexp.MustCompile(seriesFolder + `(\w+)/`)
@@ -83,7 +86,8 @@ func samePath(a, b string) bool {
 // parallelismLine ends a stored layout. It has the parallelism of the fresh start.
 const parallelismLine = "parallelism %d"
 
-// startFrom takes from for the job's origin, unless the pipeline does not fit it.
+// startFrom sets the job's origin. It returns an error if the pipeline does not
+// fit the state there.
 func (r *supervisor) startFrom(from history.Origin) error {
 	r.origin, r.checkpoint, r.firstParallelism = from, from.Checkpoint, max(r.Parallelism, 1)
 	if len(from.Layout) == 0 {
@@ -91,9 +95,9 @@ func (r *supervisor) startFrom(from history.Origin) error {
 		return nil
 	}
 	last := len(from.Layout) - 1
-	_, _ = fmt.Sscanf(from.Layout[last], parallelismLine, &r.firstParallelism) // Every record has it.
+	_, _ = fmt.Sscanf(from.Layout[last], parallelismLine, &r.firstParallelism) // Every stored layout ends with this line.
 	difference := differenceOf(from.Layout[:last], r.Layout)
-	if from.Types != nil { // A record of a0ed2ce has none.
+	if from.Types != nil { // Records from release a0ed2ce have no types.
 		difference = cmp.Or(difference, differenceOf(from.Types, r.Types))
 	}
 	if from.Exact && r.Exact == nil {
@@ -108,7 +112,9 @@ func (r *supervisor) startFrom(from history.Origin) error {
 	return nil
 }
 
-// canRescale is false for a series whose checkpoints have the impulse in one task with the next step.
+// canRescale reports whether the series can go on at another parallelism. It
+// cannot if it began at parallelism 1 without the exact steps, since its
+// checkpoints then have the impulse in one task with the next step.
 func (r *supervisor) canRescale() bool { return r.origin.Exact || r.firstParallelism > 1 }
 
 func differenceOf(stored, ours []string) string {
@@ -142,7 +148,8 @@ func (r *supervisor) misfit(difference string) error {
 // unmapped is what Flink says of a checkpoint that has state for which the graph has no step.
 const unmapped = "Cannot map checkpoint/savepoint state"
 
-// unmappedState takes the place of Flink's own advice, which is to drop that state.
+// unmappedState returns the error for such a checkpoint. It takes the place of
+// Flink's own advice, which is to drop that state.
 func (r *supervisor) unmappedState() error {
 	const why = "Flink finds no step for some of it"
 	if r.origin.Layout != nil {
@@ -151,19 +158,22 @@ func (r *supervisor) unmappedState() error {
 	return fmt.Errorf("this pipeline does not fit the state in %s, since %s: resume it with the build that wrote it, drain that job, and then start this one afresh", r.checkpoint, why)
 }
 
-// guessedWrong reports whether a job has failed since it took a checkpoint that was given by
-// hand for an exact job's. Only Flink can tell, and no checkpoint fits both kinds of graph.
+// guessedWrong reports whether the job failed because a checkpoint that was
+// given by hand was taken for an exact job's, and is not. Only Flink can tell:
+// no checkpoint fits both kinds of graph, so the wrong one fails to start.
 func (r *supervisor) guessedWrong(err error) bool {
 	failure, failed := errors.AsType[*jobservice.JobError](err)
 	return failed && strings.Contains(failure.Trace, unmapped) && r.origin.Exact && r.origin.Layout == nil && !r.attached
 }
 
-// groupsWait reports whether the job is an exact one of a0ed2ce. Beam's runner spins for
-// ever if a drain finds one of its groups awaiting a checkpoint. Readers that end by
-// themselves let checkpoints go on until none does.
+// groupsWait reports whether the job is an exact one of release a0ed2ce, whose
+// groups wait for a checkpoint before they are written. Beam's runner spins for
+// ever if a drain finds such a group waiting. So the readers must end by
+// themselves, which lets checkpoints go on until no group waits.
 func (r *supervisor) groupsWait() bool { return r.RemovesRedeliveries && !r.origin.Exact }
 
-// ending reports whether this run is only to let such a job end, since no stop could drain it.
+// ending reports whether this run's only purpose is to end a job whose groups
+// wait, since no stop could drain it.
 func (r *supervisor) ending() bool {
 	return r.groupsWait() && !r.attached && (r.AtStop == Drain || r.named == nil)
 }

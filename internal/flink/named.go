@@ -16,20 +16,25 @@ import (
 	"github.com/beampubsub/beampubsub/internal/logs"
 )
 
-// handOverPatience is how long the job server may have a job that Flink lacks.
+// handOverPatience is how long a job that the job server has taken may need to
+// reach Flink.
 const handOverPatience = 2 * time.Minute
 
 // A namedRun is the run of a named job that a supervisor follows.
 type namedRun struct {
 	*history.History
 	run *history.Run
-	// unlock lets other submitters look, once the job is on Flink for them to find.
+	// unlock frees the name's lock. Call it once the job is on Flink, where other
+	// submitters will find it.
 	unlock func()
 }
 
-// settle gives r its name, if it can have one, and what it starts from. The context that it returns is takeName's.
+// settle gives r its name, if it can have one, and what it starts from. For a
+// named job, the context that it returns ends with the name's lock.
 func (r *supervisor) settle(ctx context.Context, server *jobservice.Server) (context.Context, error) {
-	// Any other job needs the default name only to be refused, if an earlier one has left state there.
+	// A job that is not exact and keeps no state runs without a name, unless an
+	// earlier job has left state under its default name, which must not be passed
+	// over.
 	if r.name = cmp.Or(r.JobName, r.DefaultName); r.name == "" || r.JobName == "" && r.Exact == nil && r.AtStop != Keep && !r.hasState(ctx, r.name) {
 		return ctx, r.planUnnamed()
 	}
@@ -45,12 +50,14 @@ func (r *supervisor) settle(ctx context.Context, server *jobservice.Server) (con
 // lookPatience bounds a look at a folder that the job may not need.
 const lookPatience = 10 * time.Second
 
-// warnOfOtherState is for a fresh start. A job's name changes when it is given one, or reads other subscriptions.
+// warnOfOtherState warns, at a fresh start, of other jobs that seem to read the
+// same subscription and have state. A job leaves its state behind if its name
+// changes, as when it is given one or reads other subscriptions.
 func (r *supervisor) warnOfOtherState(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
 	for _, prefix := range r.NamePrefixes {
-		names, _ := history.Names(ctx, r.cluster.checkpoints, prefix, r.Connection) // It is only advice.
+		names, _ := history.Names(ctx, r.cluster.checkpoints, prefix, r.Connection) // The warning is only advice, so an error is ignored.
 		for _, name := range names {
 			if name != r.name && r.hasState(ctx, name) {
 				logs.Warn("another job that seems to read this subscription runs, or has kept results of acked messages; to have those written, run it as it was and "+howToDrain,
@@ -64,21 +71,21 @@ func (r *supervisor) warnOfOtherState(ctx context.Context) {
 func (r *supervisor) hasState(ctx context.Context, name string) bool {
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	running, ended, _ := r.cluster.namesakes(ctx, name) // With no answer, the submission fails too.
+	running, ended, _ := r.cluster.namesakes(ctx, name) // If Flink does not answer, the submission fails too.
 	var last *history.Run
 	h, err := history.Open(ctx, r.cluster.checkpoints, name, r.Connection)
 	if err == nil {
 		defer h.Close()
 		last, err = h.Last(ctx)
 	}
-	if err != nil || last.Number == 0 { // An earlier submitter may have seen more.
+	if err != nil || last.Number == 0 { // Go by Flink's list: an earlier submitter may have had a record that this one cannot read.
 		return len(running) > 0 || len(ended) > 0 && r.Exact != nil
 	}
 	from, err := h.After(ctx, last)
 	return len(running) > 0 || err != nil || from.Checkpoint != ""
 }
 
-// release is for a run that may be nil.
+// release frees the name's lock and closes its history. n may be nil.
 func (n *namedRun) release() {
 	if n != nil {
 		n.unlock()
@@ -147,16 +154,20 @@ func (r *supervisor) takeName(ctx context.Context, server *jobservice.Server) (l
 	return locked, r.planRun(locked, last)
 }
 
-// mustReplace reports whether the running job of a run is of no use to attach to. An exact job repeats nothing for being cancelled.
+// mustReplace reports whether a run's job must be cancelled and submitted
+// again, and not attached to: it needs workers of another version, or is exact
+// and has other settings. Cancelling an exact job repeats no result.
 func (r *supervisor) mustReplace(run *history.Run) bool {
 	return run.Number > 0 && run.Workers != history.Workers || run.From.Exact && (run.Parallelism != max(r.Parallelism, 1) || run.ReadsOn != r.ReadsOn)
 }
 
-// awaitHandOver returns the running job of r's name, or nil if none runs or is
-// on its way there, as one is if its submitter died just after submitting it.
+// awaitHandOver returns the running job of r's name, or nil if there is none.
+// It waits for a job that is on its way from the job server to Flink, as after
+// a submitter that died just after submitting.
 //
-// None is if the last run has arrived, whatever the job server says. That takes a
-// job for running for ever, if it fails after its submitter has gone.
+// If the last run has arrived on Flink, no job is on its way, whatever the job
+// server says. The job server reports a job as running for ever if it failed
+// after its submitter had gone.
 func (r *supervisor) awaitHandOver(ctx context.Context, server *jobservice.Server, arrived bool) (*Handle, error) {
 	for began := time.Now(); ; {
 		// The job server is asked first, so that a job cannot pass between the two unseen.
@@ -172,7 +183,7 @@ func (r *supervisor) awaitHandOver(ctx context.Context, server *jobservice.Serve
 		case len(running) > 1:
 			return nil, errs.Permanent(fmt.Errorf("%d jobs named %s run on Flink: end all but one with flink stop --drain", len(running), r.name))
 		case len(running) == 1:
-			if taken { // A job server that has restarted knows nothing of it.
+			if taken { // A job server that has restarted does not know the job.
 				r.result.Add(server, id)
 			}
 			return running[0], nil
@@ -221,7 +232,8 @@ func (r *supervisor) markIfUnused(ctx context.Context) {
 	}
 }
 
-// strandedByName is [supervisor.stranded] for a named job, whose storage is never behind.
+// strandedByName is [supervisor.stranded] for a named job. It looks in the
+// job's folder, which unlike Flink's REST API is always up to date.
 func (r *supervisor) strandedByName(ctx context.Context, state State, waitUntil time.Time) error {
 	if state == Canceled || state == Failed {
 		r.markIfUnused(ctx)

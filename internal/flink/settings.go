@@ -23,9 +23,10 @@ type Settings struct {
 	ResumeFrom, JobName              string
 	// DefaultName is for a job with no JobName. It is empty if the job can have none.
 	DefaultName string
-	// NamePrefixes begin the default names of all jobs that read one of its subscriptions first.
+	// NamePrefixes has a prefix for each of the job's subscriptions. A job's
+	// default name begins with the prefix that sorts first.
 	NamePrefixes []string
-	// Resources are the topics and subscriptions that it uses, sorted.
+	// Resources are the topics and subscriptions that the job uses, sorted.
 	Resources []string
 	// Connection has the credentials for the checkpoint directory.
 	Connection connector.Connection
@@ -33,19 +34,22 @@ type Settings struct {
 	// Restarts is the limit on failures in a row; -1 is none.
 	Restarts int
 
-	// Exact is the pipeline with the steps that make its results exact, or nil if it is to
-	// have none, and Rows describes those. Plain has none.
+	// Exact is the pipeline with the steps that make its results exact, or nil if
+	// it is to have none. Plain is the pipeline without them. Rows describes the
+	// steps of Exact.
 	Exact, Plain *beam.Pipeline
 	Rows         rows.Steps
 	// HoldsAcked says that checkpoints may hold results of acked messages.
 	HoldsAcked bool
 	// Layout and Types describe the state that the user's steps keep.
 	Layout, Types []string
-	// RemovesRedeliveries says that one of those steps does.
+	// RemovesRedeliveries says that the user's own steps remove redeliveries, as
+	// source.RemoveRedeliveries does.
 	RemovesRedeliveries bool
 	// ReadsOn says that some read does not end by itself.
 	ReadsOn bool
-	// ForeignStreams are the steps that a drain must end for them.
+	// ForeignStreams are the transform IDs of endless steps that are not reads,
+	// such as a periodic.Impulse. The workers must end them at a drain.
 	ForeignStreams []string
 }
 
@@ -70,11 +74,12 @@ func (r *supervisor) workersJob() (*beam.Pipeline, *jobservice.FlinkJob) {
 	return r.Exact, job
 }
 
-// options returns those of Beam's Flink runner. Restarts are left to the
-// cluster, whose default with checkpoints is to back off and never give up.
+// options returns the pipeline options for Beam's Flink runner. Restarts are
+// left to the cluster, whose default with checkpoints is to back off and never
+// give up.
 func (r *supervisor) options() map[string]any {
 	interval := cmp.Or(r.CheckpointInterval, defaultCheckpointInterval)
-	if r.ending() { // Its end takes several.
+	if r.ending() { // Ending the job takes several checkpoints.
 		interval = min(interval, time.Second)
 	}
 	options := map[string]any{

@@ -13,15 +13,15 @@ import (
 	"github.com/beampubsub/beampubsub/internal/logs"
 )
 
-// stop ends the job within the budget: by a drain or with a savepoint, unless
-// there is a cause not to or that fails, and then by cancelling it.
+// stop ends the job within the budget, by a drain or with a savepoint. If that
+// fails, or if cause is the failure that ends the job, it cancels the job.
 func (r *supervisor) stop(ctx context.Context, cause error) error {
 	r.workers.Forgive()
 	giveUp, deadline := r.workers.StartBudget()
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
 
-	for r.job == nil { // The job server cannot be told to hold it back.
+	for r.job == nil { // The job server cannot take a submission back, so wait until the job is on Flink.
 		if never, _ := r.find(ctx); never {
 			return errors.Join(cause, r.notResumed())
 		}
@@ -73,12 +73,13 @@ func (r *supervisor) withLikelyCause(unfinished error) error {
 	}
 }
 
-// awaitEnd gives a run that is ending most of the time that is left.
+// awaitEnd waits for the readers of a run that is [supervisor.ending], for up
+// to two thirds of the time that is left.
 func (r *supervisor) awaitEnd(ctx context.Context, giveUp time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, time.Until(giveUp)*2/3)
 	defer cancel()
 	for r.ending() && !r.readersEnded && gax.Sleep(ctx, retryWait) == nil {
-		r.readersEnded, _ = r.job.Reached(ctx, worker.EndOfTime) // It is asked again.
+		r.readersEnded, _ = r.job.Reached(ctx, worker.EndOfTime) // After an error the loop asks again.
 	}
 }
 
@@ -105,8 +106,8 @@ func (r *supervisor) finish(ctx context.Context, giveUp time.Time) error {
 		if state, _ := r.job.State(ctx); state.Ended() {
 			return fmt.Errorf("the job had ended as %s", state)
 		}
-		// Flink refuses until every task is running, which only a job that
-		// holds something has to wait for.
+		// Flink refuses a stop until every task is running. Only a job that holds
+		// results of acked messages has to wait for that.
 		err := r.askToFinish(ctx)
 		switch {
 		case err == nil:
@@ -136,9 +137,10 @@ func (r *supervisor) askToFinish(ctx context.Context) error {
 	return err
 }
 
-// stranded says where the results of acked messages are, for a job that Run did
-// not drain. An older checkpoint than the last would lose some, so Flink's cache
-// is waited out if that can be done by waitUntil.
+// stranded returns a [ResumeError] that says where the results of acked
+// messages are, for a job that Run did not drain. Resuming from any checkpoint
+// but the last would lose some, so it waits for Flink's cache to be renewed, if
+// that can be done by waitUntil.
 func (r *supervisor) stranded(ctx context.Context, state State, waitUntil time.Time) error {
 	if r.named != nil {
 		return r.strandedByName(ctx, state, waitUntil)
@@ -179,8 +181,10 @@ func ifNone(resumedFrom string) string {
 	return " or, if there is none, " + resumedFrom
 }
 
-// notResumed is the outcome of a stop before the job started. Success would say
-// that the checkpoint is no longer needed, unless a name leads to it.
+// notResumed returns the outcome of a stop before the job started. For a job
+// that was to resume from a checkpoint, nil would say that the checkpoint is no
+// longer needed. So that is an error, unless the job's name leads to the
+// checkpoint.
 func (r *supervisor) notResumed() error {
 	if r.ResumeFrom == "" || r.JobName != "" || r.submission != nil && r.named != nil {
 		return nil

@@ -31,13 +31,15 @@ func Run(ctx context.Context, workers *worker.Job, f Settings, result *jobservic
 		forgotten = again || r.named != nil && errors.Is(err, errForgotten)
 		return lifecycle.Outcome{Err: err, Failed: forgotten, Progressed: r.checkpoints >= progressCheckpoints}
 	}))
-	if resume, ok := errors.AsType[*ResumeError](err); ok { // The one that a caller finds tells why the job ended, too.
+	if resume, ok := errors.AsType[*ResumeError](err); ok { // Wrap the whole error, so that the ResumeError that a caller finds also says why the job ended.
 		return jobservice.Summarize(&ResumeError{resume.Checkpoint, resume.Directory, err})
 	}
 	return err
 }
 
-// attempt runs copies of next, and returns the last. An earlier release's state can take more than one.
+// attempt runs the job with a copy of next, and returns the supervisor that ran
+// it last. It runs the job again if a checkpoint turned out not to be an exact
+// job's, or if the run only ended an earlier release's job.
 func attempt(ctx context.Context, next supervisor) (*supervisor, error) {
 	for {
 		r := new(next)
@@ -105,7 +107,7 @@ func (r *supervisor) unlessStopped(ctx context.Context, err error) error {
 }
 
 func (r *supervisor) submit(ctx context.Context, server *jobservice.Server) (err error) {
-	// No refusal, since some clusters start task managers on demand.
+	// Only warn, since some clusters start task managers on demand.
 	if free, err := r.cluster.FreeSlots(ctx); err == nil && free < max(r.Parallelism, 1) {
 		logs.Warn("the job will wait for free slots: add task managers, or lower the parallelism", "free", free, "parallelism", max(r.Parallelism, 1))
 	}

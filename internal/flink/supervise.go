@@ -21,12 +21,14 @@ import (
 
 const (
 	watchInterval = time.Second
-	// Asking whether a job is over makes Flink gather the metrics of every task. One
-	// that should read on can be over only if it was first started with other settings.
+	// endlessWatchInterval is how often a job that should read on is checked for
+	// its end. The check makes Flink gather the metrics of every task, and such a
+	// job can be over only if it was first started with other settings.
 	endlessWatchInterval = 15 * time.Second
 
 	retryWait = 200 * time.Millisecond
-	// progressCheckpoints is how many it takes for a message to be acked.
+	// progressCheckpoints is how many checkpoints it takes for a message to be
+	// acked.
 	progressCheckpoints = 2
 )
 
@@ -41,7 +43,7 @@ type supervisor struct {
 	result     *jobservice.Result
 
 	origin           history.Origin
-	firstParallelism int  // of the origin's series
+	firstParallelism int  // the parallelism at which the origin's series began
 	assumesPlain     bool // A checkpoint that was given by hand has not fitted the exact graph.
 
 	named    *namedRun // nil unless the job has a name
@@ -59,7 +61,7 @@ type supervisor struct {
 	askedOfEnd           time.Time
 }
 
-// errForgotten is what a cluster does to its jobs when it restarts.
+// errForgotten is the error of a job that its cluster has lost in a restart.
 var errForgotten = errors.New("no longer known to Flink, whose job manager needs high availability to keep jobs across a restart")
 
 // supervise returns when the job has ended, or could not be stopped.
@@ -101,7 +103,7 @@ func (r *supervisor) poll(ctx context.Context) (over bool, err error) {
 	if errors.Is(err, ErrUnknown) {
 		return true, fmt.Errorf("job %s is %w", r.name, errForgotten)
 	}
-	if err != nil || state == Initializing { // Until then Flink answers nothing else.
+	if err != nil || state == Initializing { // While a job initializes, Flink answers no other question about it.
 		return false, err
 	}
 	if err := r.noteCheckpoints(ctx); err != nil {
@@ -174,7 +176,8 @@ func (r *supervisor) noteCheckpoints(ctx context.Context) error {
 	return err
 }
 
-// noteFailure holds Flink's restarts to the rules of Settings.Restarts, and returns an error to end them.
+// noteFailure counts a failure against Settings.Restarts. It returns an error
+// if Flink must not go on restarting the job.
 func (r *supervisor) noteFailure(f Exception, state State) error {
 	if r.checkpoints >= r.checkpointsAtFailure+progressCheckpoints {
 		r.inARow = 0
@@ -204,7 +207,8 @@ func (r *supervisor) continues() bool {
 	return r.attached || r.origin.Checkpoint != ""
 }
 
-// overlookFailures keeps what happened before an attach from counting now.
+// overlookFailures keeps the failures from before an attach from counting
+// against Settings.Restarts.
 func (r *supervisor) overlookFailures(ctx context.Context) {
 	if failures, _ := r.job.Failures(ctx); len(failures) > 0 { // A job that is still starting has none to tell.
 		r.lastFailure = failures[len(failures)-1]
@@ -220,7 +224,7 @@ func (r *supervisor) explain(trace string) error {
 		cause = fmt.Errorf("a task manager finds no worker pool at %s (%s): start one beside each, and give its address with --environment_config or Flink.WorkerPool",
 			r.pool, root)
 		if r.checkpoints == 0 && r.inARow == 0 && !r.continues() {
-			cause = errs.Permanent(cause) // It has never answered.
+			cause = errs.Permanent(cause) // The pool has never answered, so its address is wrong.
 		}
 	case strings.Contains(trace, unmapped):
 		cause = errs.Permanent(r.unmappedState())

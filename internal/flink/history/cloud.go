@@ -31,7 +31,7 @@ func openCloud(folder, credentialsFile string) (storage, error) {
 	client := &store.Store{CredentialsFile: credentialsFile, Endpoint: cloudEndpoint}
 	bucket, object, err := client.BucketOf(folder)
 	if err != nil {
-		return nil, unusable(err) // It has only looked for credentials.
+		return nil, unusable(err) // BucketOf has only looked for credentials, so this is no outage.
 	}
 	return cloud{client, bucket, object + "/"}, nil
 }
@@ -47,7 +47,7 @@ func (c cloud) glob(ctx context.Context, pattern string) (names []string, _ erro
 	fixed, _, _ := strings.Cut(pattern, "*")
 	query := &gcs.Query{Prefix: c.prefix + fixed}
 	if !strings.Contains(pattern, "/") {
-		query.Delimiter = "/" // It leaves out the files of checkpoints.
+		query.Delimiter = "/" // This leaves out the many files of checkpoints.
 	}
 	for objects := c.bucket.Objects(ctx, query); ; {
 		object, err := objects.Next()

@@ -10,7 +10,8 @@
 //	  run-000002/savepoints/savepoint-X/  a stop that kept its state
 //	  run-000002/drained/savepoint-X/     a drain
 //
-// So where to go on from never depends on a submitter that lived to write it down.
+// So the place to resume from is found in Flink's own files, even if the last
+// submitter died before it could note anything.
 package history
 
 import (
@@ -58,7 +59,8 @@ type Run struct {
 	// Pool is the address of its workers, which are in the submitter if OwnPool is set.
 	Pool    string
 	OwnPool bool
-	// Workers is zero in a record of a0ed2ce.
+	// Workers is the value of the constant [Workers] in the build that submitted
+	// the run. Records from release a0ed2ce have zero.
 	Workers int `json:",omitempty"`
 	// Parallelism, ReadsOn and Resources are those of its settings that a later submitter compares.
 	Parallelism int      `json:",omitempty"`
@@ -77,13 +79,15 @@ type Origin struct {
 	Checkpoint string
 	// Layout and Types are those of the graph that wrote the checkpoint, if known.
 	Layout, Types []string
-	// Exact says that the series has the steps of an exact job. Those of a0ed2ce have not.
+	// Exact says that the series has the steps of an exact job. No series from
+	// release a0ed2ce has them.
 	Exact bool `json:",omitempty"`
 	// Series is the same for all runs from one fresh start to the next drain.
 	Series string
 }
 
-// Workers is the version of what a submitted job asks of its workers. Those of this build can serve no other.
+// Workers is the version of what a submitted job asks of its workers. The
+// workers of this build can serve no other version.
 const Workers = 1
 
 // At returns the origin of a run that goes on from one of r's checkpoints.
@@ -139,7 +143,7 @@ func (h *History) Savepoints(r *Run, drain bool) string {
 }
 
 func runNumber(name string) (number int) {
-	_, _ = fmt.Sscanf(name, "run-%d", &number) // Another's file counts as run 0.
+	_, _ = fmt.Sscanf(name, "run-%d", &number) // A file that is not ours counts as run 0.
 	return number
 }
 
@@ -181,7 +185,7 @@ func (h *History) MarkUnused(ctx context.Context, r *Run) error {
 
 // Arrived reports whether the run is known to have been on Flink.
 func (h *History) Arrived(ctx context.Context, r *Run) bool {
-	stored, _ := h.files.glob(ctx, r.name()+"/*/*/"+metadataFile) // After reports an error.
+	stored, _ := h.files.glob(ctx, r.name()+"/*/*/"+metadataFile) // [History.After] reports the same error later.
 	unused, _ := h.files.glob(ctx, r.name()+".unused")
 	return len(stored)+len(unused) > 0
 }
@@ -231,8 +235,8 @@ func (h *History) After(ctx context.Context, last *Run) (Origin, error) {
 }
 
 // Shared reports whether the cluster sees the same files as this process, which
-// a path on disk does not promise. It writes an empty savepoint, and sees
-// whether dispose, which must have Flink delete it, does.
+// a path on disk does not promise. It writes an empty savepoint, calls dispose
+// to have Flink delete it, and checks that it is gone.
 func (h *History) Shared(ctx context.Context, dispose func(savepoint string) error) (bool, error) {
 	if _, onDisk := h.files.(disk); !onDisk {
 		return true, nil
@@ -240,7 +244,7 @@ func (h *History) Shared(ctx context.Context, dispose func(savepoint string) err
 	const version, numberAndTwoCounts = 3, 8 + 4 + 4
 	empty := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, metadataMark), version)
 	probe := "probe-" + rand.Text()
-	defer func() { _ = h.files.remove(ctx, probe) }() // It is harmless if it stays.
+	defer func() { _ = h.files.remove(ctx, probe) }() // A probe that stays is harmless.
 	if err := h.files.write(ctx, probe+"/"+metadataFile, append(empty, make([]byte, numberAndTwoCounts)...)); err != nil {
 		return false, err
 	}

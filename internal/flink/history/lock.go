@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// A holder rewrites its lock file every renewal. One that others see unchanged
-	// for lockLife has died. So no two clocks are compared.
+	// A holder rewrites its lock file every renewal. If others see the file
+	// unchanged for lockLife, its holder has died. So no two machines' clocks are
+	// compared.
 	//
 	// Cloud Storage takes one write a second to a name. Earlier releases share
 	// the lock, so lockLife must not change.
@@ -60,14 +61,15 @@ func (h *History) acquire(ctx context.Context) (string, error) {
 			return "", err
 		}
 		if len(others) == 0 {
-			own := "lock-" + rand.Text() // A name serves for one try.
+			own := "lock-" + rand.Text() // Each try has a new name.
 			if won, err := h.contend(ctx, own); won || err != nil {
 				return own, err
 			}
 		}
 		announce()
 		for _, other := range others {
-			// Another contender may have removed it, and any other failure may pass.
+			// Ignore other errors: another contender may have removed the file, or
+			// the failure may pass.
 			if err := h.removeIfLapsed(ctx, other, sightings); errors.Is(err, ErrUnusable) {
 				return "", err
 			}
@@ -101,7 +103,7 @@ func (h *History) renew(ctx context.Context, own string) error {
 		if time.Until(due) <= 0 {
 			due = time.Now().Add(renewal)
 			write, cancel := context.WithDeadline(ctx, due)
-			_ = h.files.write(write, own, []byte(rand.Text())) // There are more tries before it lapses.
+			_ = h.files.write(write, own, []byte(rand.Text())) // If this fails, there are more tries before the lock lapses.
 			cancel()
 		}
 	}
@@ -111,7 +113,7 @@ func (h *History) renew(ctx context.Context, own string) error {
 func (h *History) release(ctx context.Context, own string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
 	defer cancel()
-	_ = h.files.remove(ctx, own) // It lapses anyway.
+	_ = h.files.remove(ctx, own) // If this fails, the lock lapses by itself.
 }
 
 // A sighting is what another's lock file held, and when it counts as dead.
@@ -121,12 +123,12 @@ type sighting struct {
 }
 
 func (h *History) removeIfLapsed(ctx context.Context, lock string, sightings map[string]sighting) error {
-	content, _ := read(ctx, h.files, lock, 64) // It may have just gone.
+	content, _ := read(ctx, h.files, lock, 64) // The file may have just been removed.
 	switch last, seen := sightings[lock]; {
 	case !seen || last.content != string(content):
 		sightings[lock] = sighting{string(content), time.Now().Add(lockLife)}
 	case time.Until(last.lapses) <= 0:
-		sightings[lock] = sighting{last.content, time.Now().Add(renewal)} // A removal is a write too.
+		sightings[lock] = sighting{last.content, time.Now().Add(renewal)} // Space out the tries: a removal counts toward Cloud Storage's limit on writes.
 		return h.files.remove(ctx, lock)
 	}
 	return nil

@@ -84,8 +84,9 @@ const sameMoment = 50 * time.Millisecond
 // show that its job completed no checkpoint. The folder must hold none now.
 //
 // Flink deletes a job's last checkpoint only when the job finishes, and leaves
-// no chk-N then. Making or deleting one changes the time of the job's folder,
-// which is otherwise that of "taskowned", the last thing made at the start.
+// no chk-N then. Making or deleting a checkpoint changes the modification time
+// of the job's folder. Otherwise that is the time of "taskowned", the last
+// thing made at the start.
 func (d disk) neverCheckpointed(run string) bool {
 	jobs, err := os.ReadDir(d.path(run))
 	if err != nil {

@@ -30,7 +30,8 @@ func judge(err error) error {
 	return err
 }
 
-// judgeCloud is judge for Cloud Storage, where the system's errors are the network's.
+// judgeCloud is like judge, for Cloud Storage. It ignores errors of the
+// operating system, which there come from the network and may pass.
 func judgeCloud(err error) error {
 	if errors.Is(err, gcs.ErrBucketNotExist) || refusesCall(err) || refusesToken(err) {
 		return unusable(err)

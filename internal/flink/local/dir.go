@@ -110,7 +110,7 @@ func (c *cluster) configure(ctx context.Context) error {
 	config := strings.NewReplacer(
 		"${CHECKPOINTS}", strconv.Quote("file://"+filepath.ToSlash(filepath.Join(c.Dir, "checkpoints"))),
 		"${RPC_PORT}", strconv.Itoa(rpcPort), "${REST_PORT}", strconv.Itoa(c.RESTPort),
-	).Replace(flinkConfig) + os.Getenv("FLINK_PROPERTIES") // As Flink's own image takes further settings.
+	).Replace(flinkConfig) + os.Getenv("FLINK_PROPERTIES") // Flink's own image takes further settings from this variable too.
 	return errors.Join(
 		os.RemoveAll(c.scratch()),
 		write(portsFile, fmt.Sprintf("{\"jobPort\":%d,\"restPort\":%d}\n", c.JobPort, c.RESTPort)),
