@@ -32,7 +32,8 @@ func New(suffix string) string {
 
 var ours = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d\.\d{6}Z_[A-Z2-7]{12}`)
 
-// IsOurs reports whether New made the file's name, to which a copy may have added.
+// IsOurs reports whether the file's name contains one that New made. A copy of
+// the file may have added to it.
 func IsOurs(path string) bool { return ours.MatchString(filepath.Base(path)) }
 
 // special matches a character that means something to a terminal, a shell or

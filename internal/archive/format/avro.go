@@ -31,8 +31,8 @@ const avroSchemaText = `{"type":"record","name":"PubsubMessageWithMetadata","nam
 
 var avroSchema = sync.OnceValue(func() *avro.Schema { return avro.MustParse(avroSchemaText) })
 
-// subscriptionRecord is what we and Cloud Storage subscriptions write. Theirs
-// may have the data alone.
+// subscriptionRecord is the Avro record that we and Cloud Storage subscriptions
+// write. A subscription's may have only the data.
 type subscriptionRecord struct {
 	Subscription string            `avro:"subscription_name"`
 	ID           string            `avro:"message_id"`

@@ -14,9 +14,10 @@ import (
 	"time"
 )
 
-// Avro has no place for a checksum, so a block is a deflate stream that stores
-// its records as they are, and ends with empty pieces. Each piece begins with a
-// byte of which inflaters ignore five bits (RFC 1951, 3.2.4). Those hold the seal.
+// Avro has no place for a checksum. So a block is a deflate stream that stores
+// its records uncompressed, and ends with empty pieces. Each piece begins with
+// a byte of which inflaters ignore five bits (RFC 1951, 3.2.4), and those bits
+// hold the block's [seal].
 const (
 	pieceHeadBytes = 5
 	spareBits      = 5
@@ -44,8 +45,9 @@ var avroHeader = func() []byte {
 	return append(header, 0)
 }()
 
-// sealedHeader returns the header of a sealed file, to the end of its sync marker,
-// or nil. It goes by the marker, whatever became of what is before that.
+// sealedHeader returns the header of a sealed file, to the end of its sync
+// marker, or nil for any other file. It looks only for the marker, so it also
+// finds a header that is damaged.
 func sealedHeader(head []byte) []byte {
 	at := bytes.Index(head[:min(len(head), len(avroHeader)+2*syncBytes)], []byte(syncMark))
 	if at < 0 || at+syncBytes > len(head) {
@@ -63,7 +65,7 @@ func appendAvroSeal(dst []byte, s seal) []byte {
 	for shift := 0; shift < sealBits; shift += spareBits {
 		dst = appendPieceHead(dst, byte(s>>shift)<<(8-spareBits), 0)
 	}
-	dst[len(dst)-pieceHeadBytes] |= 1 // It ends the stream.
+	dst[len(dst)-pieceHeadBytes] |= 1 // This bit marks the last piece of the deflate stream.
 	return dst
 }
 
@@ -85,8 +87,8 @@ func openBlock(block []byte) (s seal, records int, stream []byte, sound bool) {
 	return s, int(count), block[n+m:], s.fits(part) && bytes.Equal(tail, appendAvroSeal(nil, s))
 }
 
-// blockWriter writes a sealed container file. A full block waits for the next
-// record, since only that shows it not to be the last.
+// blockWriter writes a sealed container file. A full block is written only when
+// the next record comes, since its seal must say whether it is the last.
 type blockWriter struct {
 	file            io.Writer
 	sync            []byte
@@ -168,7 +170,7 @@ func newSealedAvro(file *bufio.Reader, header []byte) *sealedAvro {
 	if !bytes.Equal(text, avroHeader) {
 		d.spoil(errors.New("its header is changed"))
 	}
-	_, _ = file.Discard(len(header)) // It is in the buffer.
+	_, _ = file.Discard(len(header)) // The header is in the buffer, so this cannot fail.
 	d.blocks.Buffer(nil, maxBlockBytes+bufferBytes)
 	d.blocks.Split(d.split)
 	return d
@@ -226,7 +228,7 @@ func (d *sealedAvro) load(block []byte) error {
 		d.spoil(errChanged)
 	case d.admit(s, records):
 		d.inflated.Reset()
-		_ = d.inflater.(flate.Resetter).Reset(bytes.NewReader(stream), nil) // It cannot fail.
+		_ = d.inflater.(flate.Resetter).Reset(bytes.NewReader(stream), nil) // Reset cannot fail.
 		if _, err := d.inflated.ReadFrom(io.LimitReader(d.inflater, maxBlockBytes)); err != nil {
 			return damagedAvro(err)
 		}

@@ -119,7 +119,7 @@ func explainAvro(err error) error {
 	switch codec, unknown := strings.CutPrefix(err.Error(), "ocf: unknown codec "); {
 	case unknown:
 		return fmt.Errorf("its Avro codec is %s: rewrite it with deflate, snappy, zstandard, bzip2, xz or none", codec)
-	case err == io.EOF: //nolint:errorlint // Only a bare one is the end of the file.
+	case err == io.EOF: //nolint:errorlint // Only an unwrapped EOF is the end of the file.
 		return err
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("the Avro file is damaged or cut short (%.200q)", err.Error())

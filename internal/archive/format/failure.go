@@ -46,7 +46,7 @@ func restore(stored connector.Message) (connector.Message, error) {
 	}
 	record, err := deadletter.Decode(stored)
 	m := record.Message
-	m.Topic = "" // It would override the topic of a replay.
+	m.Topic = "" // The topic would override that of a replay.
 	if m.PublishTime.IsZero() {
 		m.PublishTime = stored.PublishTime
 	}

@@ -66,7 +66,8 @@ func unfit(m *connector.Message, why string) error {
 	return errs.Permanent(fmt.Errorf("%s %w: %s", what, ErrUnfit, why))
 }
 
-// timeOf gives a time to a message that was never published, too.
+// timeOf returns the publish time to store for m. A message that was never
+// published gets its event time, or the clock's.
 func timeOf(m *connector.Message) time.Time {
 	switch {
 	case !m.PublishTime.IsZero():

@@ -41,12 +41,13 @@ type Reader struct {
 	file    *watchedReader
 	decoder decoder
 
-	// records have been passed, those that damage took among them.
+	// records counts the records that have been passed, those lost to damage
+	// included.
 	records int
 	// resumedAt is the record that SkipTo went to, or zero.
 	resumedAt int
 
-	// Of the last Read.
+	// These describe the last Read.
 	record, line      int
 	verified, canGoOn bool
 }
@@ -56,7 +57,7 @@ type Reader struct {
 func NewReader(file io.Reader, name string, text Format) (*Reader, error) {
 	r := &Reader{name: name, file: &watchedReader{Reader: file}}
 	ahead := bufferBytes
-	if text == Lines { // Anything passes for data, so look past the end of what may be a first block.
+	if text == Lines { // Any bytes pass for lines of data, so look far enough to see the marker after a damaged Avro file's first block.
 		ahead *= 4
 	}
 	buffered := bufio.NewReaderSize(r.file, ahead)
@@ -86,7 +87,8 @@ func NewReader(file io.Reader, name string, text Format) (*Reader, error) {
 
 var errNotAvro = errors.New("the Avro file is damaged: it does not begin as one")
 
-// isBrokenAvro knows the remains of a container file, which would pass for lines of data.
+// isBrokenAvro reports whether head is from a damaged Avro file, which would
+// otherwise pass for lines of data.
 func isBrokenAvro(head []byte) bool {
 	const schemaKey = "\x16avro.schema" // With its length.
 	return bytes.HasPrefix([]byte(avroMagic), head) || bytes.Contains(head, []byte(syncMark)) ||
@@ -105,7 +107,7 @@ func (r *Reader) Read() (connector.Message, error) {
 		}
 		return connector.Message{}, r.Blame(d)
 	}
-	if err == io.EOF && r.file.err == nil { //nolint:errorlint // Only a bare one is the end of the file.
+	if err == io.EOF && r.file.err == nil { //nolint:errorlint // A wrapped EOF is a broken connection.
 		return connector.Message{}, ErrEnd
 	}
 	r.records++
@@ -185,7 +187,7 @@ type watchedReader struct {
 
 func (w *watchedReader) Read(p []byte) (int, error) {
 	n, err := w.Reader.Read(p)
-	if err != nil && err != io.EOF { // Only a bare one is the end of the file.
+	if err != nil && err != io.EOF { // A wrapped EOF is a broken connection.
 		w.err = err
 	}
 	return n, err

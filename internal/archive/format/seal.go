@@ -24,7 +24,7 @@ func sealOf(part []byte, before int, last bool) seal {
 	if last {
 		place |= 1
 	}
-	// Beginning with the place makes the checksum cover that too.
+	// Starting the checksum from the place makes it cover the place too.
 	return seal(place)<<32 | seal(crc32.Update(place, castagnoli, part))
 }
 
@@ -42,7 +42,7 @@ var (
 // damage is a stretch of a sealed file that is not as it was written.
 type damage struct {
 	cause error
-	// line is where it begins, in text.
+	// line is where the damage begins, in a text file.
 	line int
 	// lost is the number of records that belong there.
 	lost int
@@ -112,7 +112,8 @@ func (q *sequence) end() error {
 	return q.take()
 }
 
-// take returns the damage before the part that was admitted, if any, once.
+// take returns the damage before the part that was admitted, if any, and
+// forgets it.
 func (q *sequence) take() error {
 	d := q.damage
 	if q.damage = nil; d == nil {

@@ -102,12 +102,14 @@ type textDecoder struct {
 	heldErr error
 }
 
-// newTextDecoder is given the head of the file too.
+// newTextDecoder returns the decoder of a text file. head is the file's first
+// bytes.
 func newTextDecoder(file io.Reader, head []byte, f Format) *textDecoder {
 	if f != Lines {
 		return &textDecoder{lines: lines.NewReader(file, lines.JSONL)}
 	}
-	// Anything passes for data, so a first line that has lost its seal must be known ahead.
+	// Any bytes pass for lines of data, so look ahead for seals. Otherwise a
+	// first line that has lost its seal would be read as data.
 	d := &textDecoder{lines: lines.NewReader(file, lines.Lines)}
 	d.sealed = 0 < len(head) && len(head) < bufferBytes && !bytes.Contains(head, []byte("\n")) && lines.JSONL.IsStump(head)
 	for line := range bytes.SplitSeq(head, []byte("\n")) {
@@ -124,7 +126,7 @@ func (d *textDecoder) read() (entry, error) {
 	}
 	for {
 		m, err := d.lines.ReadWithOrigin()
-		if err == io.EOF { //nolint:errorlint // Only a bare one is the end of the file.
+		if err == io.EOF { //nolint:errorlint // A wrapped EOF is a broken connection.
 			return entry{}, cmp.Or(d.endOfText(), io.EOF)
 		}
 		d.line = d.lines.Line()

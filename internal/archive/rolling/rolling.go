@@ -27,7 +27,7 @@ const (
 // take about 200 bytes each.
 const MaxFileMessages = 100_000
 
-const _ uint = format.MaxRecords - MaxFileMessages // A format can number them all.
+const _ uint = format.MaxRecords - MaxFileMessages // This fails to compile if seals cannot number them all.
 
 // Config describes a Writer. It travels to workers as JSON.
 type Config struct {
@@ -92,8 +92,8 @@ func Open(ctx context.Context, config Config) (*Writer, error) {
 // nothing of m.
 //
 // inOrder is for a message of an ordered subscription, whose key may move to
-// another writer. Its file is kept small enough to be named when it is finished,
-// so that the names sort in the order of the acks.
+// another writer. Its file is kept below [store.NamedLateBytes], and so is
+// named only when it is finished. Names then sort in the order of the acks.
 func (w *Writer) Append(m *connector.Message, inOrder bool) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -84,7 +84,7 @@ func (s *Store) BucketOf(path string) (*storage.BucketHandle, string, error) {
 // stalls, which Google's client would wait for or retry for ever.
 type exchange struct {
 	path   string // Quoted, for errors.
-	role   string // The one that it needs.
+	role   string // The IAM role that the calls need.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 }
@@ -115,7 +115,7 @@ func (e *exchange) step(call func() error) error {
 	}
 	switch {
 	case errors.Is(context.Cause(e.ctx), errStalled):
-		return fmt.Errorf("%s: %w for %v: check the network (%v)", e.path, errStalled, stallLimit, err) //nolint:errorlint // It is not a stop's cancellation.
+		return fmt.Errorf("%s: %w for %v: check the network (%v)", e.path, errStalled, stallLimit, err) //nolint:errorlint // Not wrapped, or it would pass for a stop's cancellation.
 	case code == http.StatusNotFound, errors.Is(err, storage.ErrBucketNotExist), errors.Is(err, storage.ErrObjectNotExist):
 		return errs.Permanent(fmt.Errorf("%s does not exist: check the name, or create the bucket", e.path))
 	case code == http.StatusForbidden:

@@ -22,8 +22,8 @@ var fsync = (*os.File).Sync
 
 type localFolder struct{ dir string }
 
-// probeBytes is the room without which a folder is taken to be full. It is not that
-// of a whole file, since a small disk may be enough for files that end by their age.
+// probeBytes is the least free room that a folder must have. It is less than a
+// whole file, since a small disk may be enough for files that end by their age.
 const probeBytes = 1 << 20
 
 // workedBefore has the folders that have taken data from this process.
@@ -39,7 +39,8 @@ func openLocalFolder(dir string, fileBytes int) (Folder, error) {
 	removeAbandoned(dir)
 	folder := localFolder{dir}
 	if err := folder.probe(min(fileBytes, probeBytes)); err != nil {
-		// A job that was running waits for room. One that cannot begin must not seem to run.
+		// A job that has run restarts until there is room. One that could never
+		// write fails at once, so that it does not seem to run.
 		if _, worked := workedBefore.Load(dir); !worked {
 			err = errs.Permanent(err)
 		}
@@ -49,8 +50,9 @@ func openLocalFolder(dir string, fileBytes int) (Folder, error) {
 	return folder, nil
 }
 
-// probe writes a file and removes it. A full disk still takes an empty one, and finding
-// that out with messages would use up a delivery attempt of each at every start.
+// probe writes a file of size bytes and removes it. A full disk would still
+// take an empty file, and finding out with real messages would use up a
+// delivery attempt of each at every start.
 func (d localFolder) probe(size int) error {
 	f, err := d.create(context.Background(), nil)
 	if err != nil {

@@ -113,6 +113,6 @@ func (s *Store) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.client != nil {
-		_ = s.client.Close() // It only closes idle connections.
+		_ = s.client.Close() // Close only drops idle connections.
 	}
 }

@@ -25,7 +25,8 @@ const (
 
 var errLocked = errors.New("another writer holds the file")
 
-// hostPrefix holds a hash, since a host's name need not be fit for a file's.
+// hostPrefix begins the names of this host's unfinished files. It has a hash of
+// the host's name, which may not be fit for a file's name.
 var hostPrefix = sync.OnceValue(func() string {
 	host, _ := os.Hostname()
 	hash := sha256.Sum256([]byte(host))

@@ -63,7 +63,8 @@ func (u *upload) begin(chunkBytes int) error {
 	if u.object != nil {
 		return nil
 	}
-	// The condition is also what lets Google's client retry.
+	// DoesNotExist also makes the upload idempotent, so that Google's client
+	// retries it.
 	u.object = u.folder.bucket.Object(u.folder.prefix + u.name()).If(storage.Conditions{DoesNotExist: true}).NewWriter(u.ctx)
 	u.object.ChunkSize, u.object.ChunkRetryDeadline, u.object.ContentType = chunkBytes, stallLimit, "application/octet-stream"
 	head := u.head

@@ -1,6 +1,6 @@
 // Package avrodef parses the Avro definitions that Pub/Sub accepts. Google's
-// emulator judges by Apache's Java library, which passes over faults that ours
-// refuses, so those are taken out first.
+// emulator judges by Apache's Java library, which ignores some faults that our
+// Go library refuses, so those are taken out first.
 package avrodef
 
 import (
@@ -32,7 +32,8 @@ func Is(definition string) bool {
 	return strings.IndexAny(withoutComments(definition), `{["`) == 0
 }
 
-// Parse ignores a logical type, an alias or a default that cannot be right.
+// Parse parses a definition. As Java does, it ignores a logical type, an alias
+// or a default that cannot be right.
 func Parse(definition string) (*avro.Schema, error) {
 	decoder := json.NewDecoder(strings.NewReader(withoutComments(definition)))
 	decoder.UseNumber()
@@ -66,7 +67,8 @@ type (
 		badName error
 	}
 
-	// A doubt is some attributes of an object, which stand or fall together.
+	// A doubt is some attributes of an object that the library may refuse. They
+	// are kept or removed together.
 	doubt struct{ in, attributes object }
 )
 
@@ -140,8 +142,9 @@ func (d *document) visitNamed(o object) {
 	}
 }
 
-// checkedInFull are the types whose defaults Java checks as we do. Of an enum, a
-// fixed or bytes, wherever they lie, it asks only for a string.
+// checkedInFull are the types whose defaults Java checks as strictly as our
+// library does. Of the default of an enum, a fixed or bytes, however nested,
+// Java asks only that it is a string.
 var checkedInFull = []string{atype.Null, atype.Boolean, atype.Int, atype.Long, atype.Float, atype.Double, atype.String}
 
 func (d *document) visitField(field object) {

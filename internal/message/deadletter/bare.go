@@ -12,18 +12,21 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/limits"
 )
 
-// A bare letter is the failed message itself, with those of the marks that fit.
+// A bare letter is the dead letter of a message that is too large for a record.
+// It is the failed message itself, plus as many marks as fit: attributes that
+// describe the failure.
 const (
 	// bareKey is the first mark. Its value lists the message's own keys that could
 	// be taken for marks, so it is nearly always empty.
 	bareKey = "dead_letter_bare"
 
-	// bareBytes is less than the data of any bare letter, and so tells one that had
-	// room for no mark. The first line of a valid message's record is under 1 MB.
+	// bareBytes is less than the data of any bare letter, so size alone
+	// identifies a letter that had no room for a mark. A smaller valid message
+	// always fits in a record, whose first line is under 1 MB.
 	bareBytes = 9_000_000
 )
 
-// markKeys are the other marks, with those that a redrive needs first.
+// markKeys are the other marks. Those that a redrive needs come first.
 var markKeys = []string{reasonKey, topicKey, subscriptionKey, messageIDKey, failedAtKey, detailKey}
 
 // For returns what to publish to topic for a failure: its record if that fits in a

@@ -96,7 +96,8 @@ func Encode(f connector.Failure, at time.Time) connector.Message {
 // result shares the data.
 func Decode(record connector.Message) (Record, error) {
 	line, data, whole := bytes.Cut(record.Data, []byte("\n"))
-	// The version is read alone, since another one may give the fields other types.
+	// The version is read first and alone, since another version may give the
+	// fields other types.
 	var marked struct {
 		Version int `json:"beampubsubDeadLetter"`
 	}

@@ -16,7 +16,8 @@ const (
 	generationSize = 500_000
 )
 
-// digest stands for an ID of any length. At 128 bits, two never meet.
+// digest stands for an ID of any length. At 128 bits, a collision is
+// negligible.
 type digest [2]uint64
 
 // Memory holds the IDs seen within a horizon. When it is full it forgets the
@@ -43,9 +44,9 @@ func New(attribute string, horizon time.Duration) *Memory {
 	return &Memory{attribute: attribute, horizon: horizon, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, epoch: time.Now()}
 }
 
-// Seen reports whether m's ID is remembered, and then returns the number that its
-// first copy was given. Otherwise it remembers it. A message without the attribute
-// goes by its message ID.
+// Seen reports whether m's ID is remembered, and then returns the number that
+// its first copy was given. Otherwise it remembers the ID with number. A
+// message without the attribute goes by its message ID.
 func (d *Memory) Seen(m *connector.Message, number int64, now time.Time) (firstCopy int64, seen bool) {
 	id := m.Attributes[d.attribute]
 	// The seeds change places, so that a message ID never matches an attribute.

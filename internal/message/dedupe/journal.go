@@ -20,7 +20,8 @@ func IDOf(m *connector.Message, attribute string) ID {
 	return idOf(m, attribute, binary.BigEndian.AppendUint64([]byte("\x00t"), uint64(m.PublishTime.UnixNano())))
 }
 
-// UndatedIDOf is [IDOf] without the publish time, as the checkpoints of a0ed2ce have it.
+// UndatedIDOf is [IDOf] without the publish time, as checkpoints from release
+// a0ed2ce have it.
 func UndatedIDOf(m *connector.Message, attribute string) ID {
 	return idOf(m, attribute, []byte("\x00m"))
 }
@@ -43,8 +44,8 @@ const entryFormat = 1
 // one horizon, so an ID is known for one to two horizons after it was last seen.
 // Its caller stores each generation's entries in a volume of its own, 0 or 1.
 //
-// Its time passes only while messages come. A pause of any length, such as an
-// outage or a day's downtime, counts as a tenth of the horizon at most.
+// A Journal's time passes only while messages come. A pause of any length, such
+// as an outage or a day's downtime, counts as a tenth of the horizon at most.
 type Journal struct {
 	volumes    [2]map[ID]struct{}
 	generation uint64

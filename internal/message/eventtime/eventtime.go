@@ -30,8 +30,9 @@ type Stamper struct {
 	Attribute string
 	// Strict makes an unusable time an error, not a fall back to publish time.
 	Strict bool
-	// Grouped says that windows follow, in which a stand-in would be wrong, and SetsAside
-	// that the caller has a place for such a message.
+	// Grouped says that windows follow, so the publish time as a stand-in could
+	// put a message in the wrong one. SetsAside says that the caller has a
+	// dead-letter topic for such a message.
 	Grouped, SetsAside bool
 
 	warned           time.Time

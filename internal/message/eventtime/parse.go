@@ -52,8 +52,8 @@ func allDigits(s string) bool {
 	return !strings.ContainsFunc(s, func(r rune) bool { return r < '0' || r > '9' })
 }
 
-// parseEpoch tells the unit by the size: no two of them give a likely date for
-// the same number.
+// parseEpoch tells the unit by the size of the number, since no two units give
+// a likely date for the same number.
 func parseEpoch(whole, fraction string) (time.Time, string, error) {
 	n, err := strconv.ParseInt(whole, 10, 64)
 	if err != nil {

@@ -6,8 +6,9 @@ import (
 	"strconv"
 )
 
-// shortNumber is a length up to which a number with no exponent is either the
-// middle of two float32s, or further from it than rounding to a float64 moves it.
+// shortNumber is the length up to which a number with no exponent cannot round
+// twice. Such a number is either exactly between two float32s, or further from
+// that point than rounding to a float64 moves it.
 const shortNumber = 12
 
 // anyRoundsTwice reports whether roundsTwice holds for a number in JSON text.
@@ -44,7 +45,8 @@ var inNumber = func() (set [256]bool) {
 // rounded to a float64, as the faster library does.
 func roundsTwice(number string) bool {
 	wide, _ := strconv.ParseFloat(number, 64) // The decoder reports what is no number.
-	// Only the middle of two float32s can go either way, and it needs 25 of the 53 bits.
+	// Only a float64 that lies exactly between two float32s can round either way,
+	// and such a value uses at most 25 of the 53 bits.
 	if bits.TrailingZeros64(math.Float64bits(wide)) < 53-25 {
 		return false
 	}

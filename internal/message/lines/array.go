@@ -17,7 +17,8 @@ type array struct {
 	given   int    // Bytes given to the decoder for the current element.
 }
 
-// opensArray is false for a record whose brace has lost a bit, so that it spoils no later line.
+// opensArray reports whether a line begins a JSON array. A record whose opening
+// brace was damaged into a bracket does not, or it would spoil all later lines.
 func opensArray(line []byte) bool {
 	return bytes.HasPrefix(bytes.TrimLeft(line, jsonSpace), []byte("[")) && !bytes.HasPrefix(line, []byte(`["data":`))
 }
@@ -26,7 +27,7 @@ func opensArray(line []byte) bool {
 func newArray(from *Reader, line []byte) *array {
 	a := &array{from: from, unread: line}
 	a.decoder = json.NewDecoder(a)
-	_, _ = a.decoder.Token() // The caller has seen the bracket.
+	_, _ = a.decoder.Token() // This reads the bracket, which the caller has seen.
 	return a
 }
 
@@ -52,7 +53,7 @@ func (a *array) next() (element json.RawMessage, err error) {
 	if a.given = 0; a.decoder.More() {
 		err = a.decoder.Decode(&element)
 	} else if _, err = a.decoder.Token(); err == nil {
-		rest, _ := io.ReadAll(a.decoder.Buffered()) // It is in memory.
+		rest, _ := io.ReadAll(a.decoder.Buffered()) // Reading from memory cannot fail.
 		if !isBlank(rest) || !isBlank(a.unread) {
 			err = errors.New("text follows the JSON array")
 		}

@@ -19,13 +19,14 @@ type Format string
 const (
 	Lines Format = "lines"
 	JSONL Format = "jsonl"
-	// JSON holds the data as plain JSON. Its user encodes and decodes that by a schema.
+	// JSON holds the data as plain JSON. The caller encodes and decodes that by a
+	// schema.
 	JSON Format = "json"
 )
 
 // Loss says why m would not be read back from the line that Append makes of it,
-// and is empty if it would. Any line may come to be the first of a file. What a
-// schema does to the data of JSON is not judged here.
+// and is empty if it would. It judges every line as if it were a file's first.
+// It does not judge what a schema does to the data in format JSON.
 func (f Format) Loss(m connector.Message, terminal bool) string {
 	switch {
 	case f == JSONL:

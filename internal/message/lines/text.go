@@ -32,8 +32,8 @@ func (t *textReader) Read(p []byte) (n int, err error) {
 
 func (t *textReader) open() (io.Reader, error) {
 	buffered := bufio.NewReader(t.raw)
-	// Two bytes and whatever came with them: someone who types a line must not
-	// wait for a buffer to fill.
+	// Look at only two bytes and whatever came with them: someone who types a
+	// line must not wait for a buffer to fill.
 	if _, err := buffered.Peek(2); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}

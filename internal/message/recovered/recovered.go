@@ -12,7 +12,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/logs"
 )
 
-// A function that panics once may do so for every message.
+// logStack limits the logging of stacks, since a function that panics once may
+// do so for every message.
 var logStack = rate.Sometimes{First: 10, Interval: time.Second}
 
 // Into must be deferred. After a panic it sets *err, and logs the stack.
@@ -25,7 +26,8 @@ func Into(err *error, messageID string) {
 	Log(*err, messageID)
 }
 
-// Log is for a deferred function that has recovered a panic by itself.
+// Log logs the stack of a panic. Call it from a deferred function that has
+// recovered the panic by itself.
 func Log(panicked error, messageID string) {
 	logStack.Do(func() {
 		logs.Error("a function panicked", "message_id", messageID, "panic", fmt.Sprintf("%.1000v", panicked), "stack", string(debug.Stack()))

@@ -39,7 +39,7 @@ func (c *checked) convert(dst []byte, from, to *node) (_ []byte, err error) {
 		return c.convertRecord(dst, from, to)
 	case from.kind == atype.Array, from.kind == atype.Map:
 		return c.convertItems(dst, from, to)
-	case from.kind == atype.Enum: // One that is missing gives -1, which the check refuses.
+	case from.kind == atype.Enum: // A symbol that is missing gives -1, which checkAndSort refuses.
 		return binary.AppendVarint(dst, int64(slices.Index(to.def.Symbols, from.def.Symbols[c.long()]))), nil
 	}
 	return append(dst, c.skip(from)...), nil
@@ -106,7 +106,8 @@ func areAlike(a, b *node) bool {
 	case a.logical() == b.logical():
 		return (a.kind == b.kind || storedAs[a.kind] == b.kind || storedAs[b.kind] == a.kind) && (!isDecimal(a) || a.def.Scale == b.def.Scale)
 	}
-	// A logical type that only one has says what the value always meant, unless it makes a number of bytes.
+	// If only one of the two has a logical type, that just names what the value
+	// always meant. A decimal is the exception: it turns bytes into a number.
 	return a.kind == b.kind && (a.logical() == "" || b.logical() == "") && !isDecimal(a) && !isDecimal(b)
 }
 
@@ -126,14 +127,15 @@ func (n *node) answersTo(name string) bool {
 	return same(n.name) || slices.ContainsFunc(n.def.Aliases, same)
 }
 
-// extends reports whether n is older with no change but new fields that have
+// extends reports whether n differs from older only by new fields that have
 // defaults, new last branches and symbols, and renames with aliases.
 func (n *node) extends(older *node, seen map[[2]*node]bool) bool {
 	if seen[[2]*node{n, older}] {
 		return true
 	}
 	seen[[2]*node{n, older}] = true
-	// A logical type that is dropped could come back as another.
+	// Dropping a logical type does not count as extending, since a later revision
+	// could add a different one.
 	if !areAlike(n, older) || n.logical() == "" && older.logical() != "" {
 		return false
 	}

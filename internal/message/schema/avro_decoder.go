@@ -31,10 +31,10 @@ func (s *Schema) KnownDecoder(t reflect.Type) *Decoder {
 
 // NewDecoder returns the decoder of s for t.
 //
-// A field of t that s lacks takes the default in its tag, or else in the first of
-// the schema's other revisions that has the field. Those are asked for only
-// then, and the only error is theirs: a type that does not fit s is reported by
-// Decode, for each message.
+// A field of t that s lacks takes the default in its tag, or else in the first
+// of others, the schema's other revisions, that has the field. others is read
+// only then, and is the only source of an error: a type that does not fit s is
+// reported by Decode, for each message.
 func (s *Schema) NewDecoder(t reflect.Type, others iter.Seq2[*Schema, error]) (*Decoder, error) {
 	if s.avro == nil {
 		return &Decoder{misfit: fmt.Errorf("its schema is %s, not %s", s.Kind(), Avro)}, nil

@@ -30,7 +30,7 @@ type deriver struct {
 	dropsBranches bool
 
 	names map[pairing]string
-	uses  map[string]int // Of each full name of the topic's schema.
+	uses  map[string]int // How many derived types each full name of the topic's schema has.
 
 	// differs is true once the derived schema needs resolving.
 	differs bool

@@ -40,8 +40,9 @@ func mayHoldInfinity(data []byte) bool {
 	return bytes.Contains(data, []byte("\x00\x00\x80\x7f")) || bytes.Contains(data, []byte("\x00\x00\x80\xff"))
 }
 
-// withDefaults writes a struct that lacks fields, which the library will not. The
-// value is written by its own schema, and read by a, which adds the defaults.
+// withDefaults returns an encoder for a struct that lacks some of a's fields,
+// which the library refuses. The value is written by own, the struct's schema,
+// and read by a, which adds the defaults.
 func (a *avroSchema) withDefaults(own *avro.Schema) (encodeFunc, error) {
 	filling, err := avro.Resolve(own, a.codec)
 	return func(value any, e connector.Encoding) ([]byte, error) {

@@ -115,8 +115,9 @@ func (r *jsonReader) items(dst []byte, n *node, items []jsonValue, depth int) (_
 	return append(dst, 0), nil
 }
 
-// union reads an object whose one name is that of a branch as a tag. In a union
-// that never needs one, the bare value comes first, so that any map can be given.
+// union reads a union's value. An object whose only name is that of a branch
+// can be a tag. In plain JSON, if the union never needs a tag, the object is
+// first tried as a bare value, so that any map can be given.
 func (r *jsonReader) union(dst []byte, n *node, v *jsonValue, depth int) ([]byte, error) {
 	type reading struct {
 		branch int

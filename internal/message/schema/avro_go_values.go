@@ -11,9 +11,9 @@ import (
 	"github.com/twmb/avro/atype"
 )
 
-// checkGoValue refuses what the library has written as something else: a number as
-// an infinity, or a Go map as a record that lacks some of its keys, or as a tag by
-// its only key. v has been encoded, so it has no cycle.
+// checkGoValue refuses a value that the library has written as something else:
+// a number as an infinity, a Go map as a record that lacks some of its keys, or
+// a Go map of one key as a union's tag. v has been encoded, so it has no cycle.
 func checkGoValue(n *node, v reflect.Value) error {
 	switch v.Kind() {
 	case reflect.Pointer, reflect.Interface:
@@ -47,7 +47,8 @@ func checkGoMap(n *node, v reflect.Value, inInterface bool) error {
 	holder := n
 	for key, entry := range v.Seq2() {
 		if branch := n.taggedBranch(v, key.String(), entry); branch != nil {
-			// A map of interfaces is the way to give a tag on purpose, unless a decoder may have made it so.
+			// A map of interfaces is how a user gives a tag on purpose. But a decoder
+			// may have made the same map of a record or a map with that one key.
 			mayBeDecoded := !inInterface && isOptional(n) && slices.ContainsFunc(n.branches, func(b *node) bool { return b.member(key.String()) != nil })
 			if entry.Kind() != reflect.Interface || mayBeDecoded {
 				return fmt.Errorf("a map whose only key is %q cannot be told from a branch of its union", key.String())

@@ -26,9 +26,10 @@ type node struct {
 	branches []*node
 	// byExactness is the order in which plain JSON tries the branches.
 	byExactness []int
-	// overlapsInJSON is true if plain JSON may need a tag to tell them apart.
+	// overlapsInJSON is true if plain JSON may need a tag to tell the branches
+	// apart.
 	overlapsInJSON bool
-	// overlapsInGo is true if the value in an interface may need one.
+	// overlapsInGo is true if a value in a Go interface may need such a tag.
 	overlapsInGo bool
 
 	codec func() (*avro.Schema, error)

@@ -19,7 +19,8 @@ import (
 var (
 	bareOffset = regexp.MustCompile(`([+-]\d\d)(\d\d)$`)
 	bytesCodec = avro.MustParse(`"bytes"`)
-	// usualNaN has the bits that Java and Python write, which Go's has not.
+	// usualNaN has the bits that Java and Python write for NaN. Go's math.NaN has
+	// others.
 	usualNaN = math.Float64frombits(0x7ff8 << 48)
 )
 
@@ -58,7 +59,8 @@ func appendBinaryLeaf(dst []byte, n *node, v *jsonValue, d dialect) (_ []byte, e
 	if err != nil {
 		return nil, err
 	}
-	// Only the library knows whether it is in range, one of the symbols, or a date.
+	// Only the library knows whether the value is in range, one of the symbols,
+	// or a date.
 	if dst, err = n.appendEncoded(dst, value); err != nil {
 		return nil, fmt.Errorf("%s is no %s", v.describe(), n.describe())
 	}
@@ -92,7 +94,8 @@ func codePoints(text string) ([]byte, error) {
 	return data, nil
 }
 
-// leaf writes a number as it is stored, whatever its logical type.
+// leaf writes a value that holds no other. A number is written as it is stored,
+// whatever its logical type.
 func (w *jsonWriter) leaf(dst []byte, n *node) ([]byte, error) {
 	switch {
 	case n.kind == atype.Null:
@@ -121,7 +124,8 @@ func (w *jsonWriter) leaf(dst []byte, n *node) ([]byte, error) {
 }
 
 func (w *jsonWriter) float(dst []byte, n *node, value float64) ([]byte, error) {
-	// Avro's libraries spell these in different ways, and Google's emulator refuses ours.
+	// Avro's libraries spell NaN and the infinities in different ways, and
+	// Google's emulator refuses our library's way.
 	if w.dialect == avroJSON && (math.IsNaN(value) || math.IsInf(value, 0)) {
 		return nil, fmt.Errorf("%v has no form in Avro's JSON: it needs a topic with the binary encoding", value)
 	}

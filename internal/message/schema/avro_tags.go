@@ -9,13 +9,15 @@ import (
 	"github.com/twmb/avro/atype"
 )
 
-// The library decodes a union into an interface as its bare value, or wraps that
-// in a tag, map[string]any{"branch": value}. It does the same to every union, and
-// picks a bare value's branch by its Go type. So where that could be another
-// branch, all are decoded with tags, and a retagger takes off those not needed.
+// A retagger takes the tags that are not needed off decoded unions. The library
+// decodes every union in an interface alike: as its bare value, or wrapped in a
+// tag, map[string]any{"branch": value}. When encoding, it picks a bare value's
+// branch by its Go type. So if that could pick the wrong branch of some union,
+// all unions are decoded with tags, and then retagged.
 type retagger struct {
 	root *node // Of the schema that the Go type reads by.
-	// keepsAll is for a type with a union of several records, where each has its tag.
+	// keepsAll keeps every tag. It is for a type with a union of several records,
+	// which only tags tell apart.
 	keepsAll bool
 	// originals has the names that the topic's schema gives to the types of root.
 	originals map[string]string
@@ -37,7 +39,7 @@ func isPrimitive(n *node) bool {
 	return n.name == "" && n.element == nil && n.kind != atype.Union && n.kind != atype.Null && n.logical() == ""
 }
 
-// typed goes through v, which can be set, to the interfaces that it holds.
+// typed retags the values of the interfaces within v, which must be settable.
 func (r *retagger) typed(n *node, v reflect.Value) {
 	switch v.Kind() {
 	case reflect.Interface:

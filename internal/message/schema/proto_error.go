@@ -11,7 +11,8 @@ import (
 
 // The protobuf library varies the spaces in its errors on purpose.
 var (
-	// protoNoise is its name, and a position that would pass for one in the user's file.
+	// protoNoise matches the library's name, and a position that would pass for
+	// one in the user's file.
 	protoNoise  = regexp.MustCompile(`^proto:\pZ|\pZ?\(line \d+:\d+\)`)
 	protoColumn = regexp.MustCompile(`\(line 1:(\d+)\)`)
 )

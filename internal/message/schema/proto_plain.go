@@ -79,7 +79,8 @@ func (w *protoWriter) message(dst []byte, m protoreflect.Message) []byte {
 	return append(dst, '}')
 }
 
-// printedFields leaves out only those that can be told from their zero value, and are not set.
+// printedFields returns the fields of m to write. It leaves out only fields
+// that track their presence and are not set.
 func printedFields(m protoreflect.Message) []protoreflect.FieldDescriptor {
 	var fields, extensions []protoreflect.FieldDescriptor
 	for i, all := 0, m.Descriptor().Fields(); i < all.Len(); i++ {
@@ -118,7 +119,8 @@ func (w *protoWriter) field(dst []byte, f protoreflect.FieldDescriptor, value pr
 	return w.single(dst, f, value)
 }
 
-// text checks what the library does not check for proto2.
+// text appends a string, and checks that it is UTF-8, which the library does
+// not for proto2.
 func (w *protoWriter) text(dst []byte, text string) []byte {
 	if !utf8.ValidString(text) {
 		w.err = cmp.Or(w.err, errors.New("the string is not UTF-8"))

@@ -33,8 +33,9 @@ func checkKnownFields(m protoreflect.Message) error {
 // HasUnknownFields reports whether m, or a message in it, has a field that its type does not describe.
 func HasUnknownFields(m proto.Message) bool { return checkKnownFields(m.ProtoReflect()) != nil }
 
-// UnmarshalProtoJSON skips the fields that m lacks, as a later revision may have
-// more. The library would then also read an unknown enum name as the enum's zero.
+// UnmarshalProtoJSON skips the fields that m lacks, as a later revision may
+// have more. It still refuses an unknown enum name, which the library would
+// then read as the enum's zero.
 func UnmarshalProtoJSON(data []byte, m proto.Message) error {
 	if protojson.Unmarshal(data, m) == nil {
 		return nil

@@ -14,8 +14,9 @@ import (
 // A topic stamps a message with the newest revision that its data fits, which
 // need not be the one that wrote it.
 
-// Extends reports whether s is older with ordinary changes only, such as a new
-// field with a default, or a rename with an alias. The stamp of s is then trusted.
+// Extends reports whether s differs from older only by ordinary changes, such
+// as a new field with a default, or a rename with an alias. A message that is
+// stamped with s can then be read by s, even if older wrote it.
 func (s *Schema) Extends(older *Schema) bool {
 	switch {
 	case s.Kind() != older.Kind():
@@ -26,9 +27,9 @@ func (s *Schema) Extends(older *Schema) bool {
 	return protoExtends(s.proto, older.proto, protoPairs{})
 }
 
-// Writer returns the first of some revisions that data fits, with no field too
-// many or too few, or 0 if there is none. rivals are the later ones that it also
-// fits, with another meaning.
+// Writer returns the index of the first of revisions that data fits, with no
+// field too many or too few, or 0 if there is none. rivals are the later ones
+// that data also fits, with another meaning.
 func Writer(revisions []*Schema, data []byte, e connector.Encoding) (writer int, rivals []int) {
 	p := newPayload(data, e)
 	var first reading

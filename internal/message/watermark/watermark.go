@@ -36,8 +36,9 @@ const (
 // The watermark is the oldest event time delivered lately, and at least the
 // delay behind the newest. When the subscription is idle it follows the clock.
 type Estimator struct {
-	// Brisk has a short backlog, as after a restart, waited for in proportion to its
-	// age. It is for a reader that has other means to wait for a crashed one.
+	// Brisk shortens the wait for a young backlog, as after a restart, in
+	// proportion to its age. It is for a reader that has other means to wait for
+	// what a crashed reader held.
 	Brisk bool
 
 	delay   time.Duration
@@ -48,7 +49,8 @@ type Estimator struct {
 	samples []sample
 	// newest is the latest event time of all.
 	newest time.Time
-	// fresh and late sum up what was observed since the last Advance.
+	// fresh and late sum up what was observed since the last Advance: the
+	// messages ahead of the watermark, and whether any other came.
 	fresh sample
 	late  bool
 	// patience is how long a quiet must last to be idleness.
@@ -63,8 +65,8 @@ type Estimator struct {
 	messages int
 }
 
-// sample holds the watermark at oldest until the clock or the count of
-// messages passes its own.
+// A sample holds the watermark at oldest, until the Estimator's clock or its
+// count of messages reaches the sample's.
 type sample struct {
 	oldest   time.Time
 	clock    time.Duration
@@ -85,7 +87,8 @@ func (e *Estimator) WaitAtStart(d time.Duration) { e.startWait = d }
 
 // Observe takes in a message that is being emitted at now.
 func (e *Estimator) Observe(event, published, now time.Time) {
-	// One that is at the watermark does not hold it there, or a stuck clock would for ever.
+	// A message exactly at the watermark counts as late. Otherwise a producer
+	// whose clock is stuck would hold the watermark for ever.
 	if !event.After(e.current) {
 		e.late = true
 		return
@@ -105,13 +108,15 @@ func (e *Estimator) Observe(event, published, now time.Time) {
 	e.fresh.clock = max(e.fresh.clock, patience)
 }
 
-// ObserveAnswer takes in that the subscription has delivered something which says nothing of its times.
+// ObserveAnswer notes a delivery that says nothing of event time. Like a late
+// message, it keeps the reading clock running.
 func (e *Estimator) ObserveAnswer() { e.late = true }
 
 // ReadFor returns for how long the subscription has been read, and has answered.
 func (e *Estimator) ReadFor() time.Duration { return e.clock }
 
-// Hurry moves the watermark with no more allowance for a backlog's disorder than the latest n messages show.
+// Hurry moves the watermark up to the delay behind the newest message, as if
+// there were no backlog. Only the latest n messages still hold it back.
 func (e *Estimator) Hurry(now time.Time, n int) {
 	next := earlier(e.newest, now).Add(-e.delay)
 	for _, s := range e.samples {
@@ -133,8 +138,9 @@ func (e *Estimator) Advance(now time.Time, quiet time.Duration, confirmed time.T
 	if fresh := e.fresh; !fresh.oldest.IsZero() {
 		e.patience = fresh.clock
 		if e.current.IsZero() && len(e.samples) == 0 {
-			// The first delivery can be from anywhere in a backlog, so there is no
-			// watermark at first. That delays no window: its own sample holds them as long.
+			// The first delivery can be from anywhere in a backlog, so a sample at
+			// the zero time keeps any watermark off at first. That delays no window,
+			// since the delivery's own sample holds the watermark as long.
 			e.samples = append(e.samples, sample{time.Time{}, e.clock + min(fresh.clock, backlogPatience), e.messages + sampleMessages})
 		}
 		e.samples = append(e.samples, sample{fresh.oldest, e.clock + fresh.clock, e.messages + sampleMessages})
@@ -150,8 +156,9 @@ func (e *Estimator) Advance(now time.Time, quiet time.Duration, confirmed time.T
 	case quiet >= e.patience:
 		live, next = nil, confirmed.Add(-e.delay)
 	case e.late && len(live) == 0:
-		// Only late messages are coming. At half speed windows still close,
-		// and a producer that is merely behind still catches up.
+		// Only late messages are coming, so move at half the speed of the clock.
+		// Windows then still close, and a producer that is merely behind still
+		// catches up.
 		next = later(next, e.current.Add(step/2))
 	}
 	e.samples, e.fresh, e.late = live, sample{}, false

@@ -40,7 +40,7 @@ func (c Check) Run(ctx context.Context) error {
 			return fmt.Errorf("stopped after %d of %d files, of which %d were bad", i, len(files), bad.files)
 		case err != nil:
 			kind = &bad
-			fmt.Fprintln(c.Report, err) // An output that fails does so below too.
+			fmt.Fprintln(c.Report, err) // If the output fails, the last write below reports that.
 		case allVerified:
 			kind = &verified
 		}

@@ -28,10 +28,10 @@ type intake struct {
 	ledger *acks.Ledger
 	seen   *dedupe.Memory
 
-	// keeping says that we keep messages that we will never ack, and that they
-	// may hold back others. The subscriber then never calls itself quiet, so the
-	// time since the last batch stands in. An outage still cannot pass for
-	// idleness: handing those messages back would fail.
+	// keeping says that this read keeps messages that it will never ack, and that
+	// may hold back others. The subscriber then never reports quiet, so the time
+	// since the last batch stands in. An outage still cannot pass for idleness:
+	// handing those messages back would fail.
 	keeping bool
 }
 
@@ -58,7 +58,7 @@ func (in *intake) next(ctx context.Context) (subscriber.Batch, error) {
 		select {
 		case <-in.Wake():
 		case <-ctx.Done():
-		case <-time.After(time.Second): // A subscriber that is not read parks itself.
+		case <-time.After(time.Second): // Take again, or the subscriber would park itself.
 		case <-waitedEnough:
 			return subscriber.Batch{}, nil
 		}
@@ -77,8 +77,9 @@ func (in *intake) isDuplicate(m *connector.Message) bool {
 	return seen
 }
 
-// issue holds a batch for a reason, and for good those of its messages that are
-// unwanted. They stay leased until the end, since one that is handed back returns at once.
+// issue puts a batch on a ticket, and returns its hold. Unwanted messages get a
+// further hold that is never released. They stay leased until the end, since a
+// message that is handed back comes again at once.
 func (in *intake) issue(batch subscriber.Batch, reason acks.Reason, unwanted func(position int) bool) *acks.Hold {
 	ticket, hold := in.ledger.Issue(batch, reason)
 	for i := range batch.Messages {

@@ -29,10 +29,12 @@ const (
 	unknownCause = "unknown"
 )
 
-// openLetter reads a record. The letter that comes with an obstacle is as much as could be read.
+// openLetter reads a dead-letter record. If it returns an *obstacle, the letter
+// has as much as could be read.
 func openLetter(record connector.Message) (*letter, error) {
 	l := &letter{recordID: record.ID, recordAttributes: record.Attributes}
-	// The service's marks come first, since it may have forwarded a record of ours.
+	// Look for the service's attributes first, since it may have forwarded a
+	// record of ours.
 	if original, ok := deadletter.Forwarded(record); ok {
 		l.Message, l.cause = original, tooManyAttempts
 		return l, nil
@@ -56,8 +58,9 @@ func (l *letter) attribute(key string) (value string, found bool) {
 	return value, found
 }
 
-// copies remembers what a redrive has published. A job that fails on a message
-// again sends it back here, and it must not go round for ever.
+// copies remembers what a redrive has published. A job that fails on such a
+// message again sends it back to the dead-letter topic, and it must not go
+// round for ever.
 type copies struct {
 	began  time.Time
 	seed   maphash.Seed
@@ -84,7 +87,8 @@ func (c *copies) has(l *letter) bool {
 	if l.ID != "" {
 		return c.hashes[maphash.String(c.seed, l.ID)]
 	}
-	// The service does not keep the ID, and a bare letter may not. Equal messages from before this run are no copies.
+	// With no ID, go by the contents: the service's dead letters keep no ID, and
+	// a bare letter may not. Equal messages from before this run are no copies.
 	return !l.PublishTime.Before(c.began) && c.hashes[c.contents(l)]
 }
 

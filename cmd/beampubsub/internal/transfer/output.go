@@ -21,7 +21,8 @@ type output struct {
 	midLine atomic.Bool
 }
 
-// newOutput refuses a file of which it could not tell that a line has arrived.
+// newOutput prepares w for messages that are acked once written. It refuses an
+// output where it could not tell that a line has arrived.
 func newOutput(w io.Writer, isStump func(lastLine []byte) bool) (*output, error) {
 	out := &output{atOnce: math.MaxInt, settle: func() error { return nil }, restore: func() {}}
 	out.write = func(lines []byte) error {
@@ -72,7 +73,7 @@ func writeWhole(file *os.File, lines []byte) error {
 	}
 	end, seekErr := file.Seek(0, io.SeekCurrent)
 	if info, statErr := file.Stat(); seekErr != nil || statErr != nil || info.Size() != end {
-		return err // What follows is not ours.
+		return err // Another writer may have added to the file.
 	}
 	return errors.Join(err, cut(file, end-int64(n)))
 }
@@ -90,5 +91,5 @@ func syncFile(file *os.File) error {
 	if err := file.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
-	return nil // Its file system has no such thing.
+	return nil // The file system cannot sync.
 }

@@ -25,7 +25,7 @@ func (o *output) watchPipe(pipe *os.File) {
 
 func awaitEmpty(pipe int) error {
 	for pause := time.Duration(0); ; pause = nextPause(pause) {
-		time.Sleep(pause) // For a pipe that could not be shrunk.
+		time.Sleep(pause) // Poll does not wait on a pipe that could not be shrunk.
 		events := []unix.PollFd{{Fd: int32(pipe), Events: unix.POLLOUT}}
 		if _, err := unix.Poll(events, -1); err != nil && !errors.Is(err, unix.EINTR) {
 			return err
@@ -88,7 +88,8 @@ func lock(file *os.File) (unlock func()) {
 	return func() { _ = unix.FcntlFlock(file.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}) }
 }
 
-// longestStump is more than the longest line that a message makes.
+// longestStump bounds the search for half a line at a file's end. It is more
+// than the longest line that a message makes.
 const longestStump = 16 << 20
 
 // endLastLine sees that the next write begins a line, in a file that an earlier
@@ -97,7 +98,7 @@ const longestStump = 16 << 20
 func endLastLine(file *os.File, isStump func(lastLine []byte) bool) error {
 	readable, err := os.Open(fmt.Sprint("/proc/self/fd/", file.Fd()))
 	if err != nil {
-		return nil // We may write it, but not read it.
+		return nil // The file may be writable and not readable.
 	}
 	defer readable.Close()
 	defer lock(file)()

@@ -66,13 +66,14 @@ func (p Publish) Run(ctx context.Context) error {
 	u := &upload{unread: newQueue[record](readAhead), fromFile: IsFile(p.Input)}
 	reading := ctx
 	if u.fromFile {
-		reading = context.WithoutCancel(ctx) // The next record tells where to go on.
+		reading = context.WithoutCancel(ctx) // Read on after a stop: the next record says which line to go on from.
 	}
 	reading, stopReading := context.WithCancel(reading)
 	defer stopReading()
 	overhead := recordOverhead
 	if !u.fromFile {
-		// A stop must publish all that was read of a stream, and at the rate.
+		// A stop must publish all that was read of a stream, within the rate limit.
+		// So read ahead only as many messages as that allows.
 		overhead = max(overhead, readAhead/p.atOnce(p.Publisher.Rate))
 	}
 	var encoder toSchema
@@ -191,7 +192,8 @@ func (u *upload) sendPending(a *attempt, to *publisher.Publisher) error {
 	}
 	u.pending = slices.DeleteFunc(u.pending, func(r record) bool { return r.published })
 	if _, refused := errors.AsType[*accumulator.PoisonError](err); refused {
-		// Only a message at fault holds back others, and only later ones.
+		// The first pending record is the refused one: only a message at fault
+		// holds back others, and only later ones.
 		return errs.Permanent(&lines.LineError{Line: u.pending[0].line, Err: err})
 	}
 	if err == nil && len(u.pending) > 0 {

@@ -45,7 +45,8 @@ type redriving struct {
 // Run redrives until the subscription is idle or ctx ends. A record that cannot
 // be redriven stays in the subscription, and Run's error counts those.
 func (r Redrive) Run(ctx context.Context) error {
-	// What is refused goes nowhere, so a long run of refusals does no harm.
+	// A refused message only stays in the subscription, so a long run of refusals
+	// does no harm.
 	r.Publisher.MaxRefusals = publisher.Off
 	if r.DryRun != nil {
 		r.UntilIdle = cmp.Or(r.UntilIdle, DefaultLookIdle)
@@ -118,7 +119,8 @@ func (r *redriving) send(a *attempt, from *intake, to *publisher.Publisher, batc
 		}
 	}
 	for _, batch := range batches {
-		// One that is neither finished nor kept is handed back as the attempt ends.
+		// A record that is neither finished nor kept is held too, and so is handed
+		// back as the attempt ends.
 		from.issue(batch, acks.Publish, func(i int) bool {
 			id := batch.Messages[i].ID
 			return r.kept[id] || !finished[id] && (!repeats[id] || err != nil)
@@ -175,9 +177,9 @@ func (r *redriving) choose(ctx context.Context, to *publisher.Publisher, record 
 	return l, err
 }
 
-// isRepeat reports whether l's topic has been sent a message with its ID
-// attribute. The message's own ID says nothing: all that a pipeline made of one
-// input may share it.
+// isRepeat reports whether l's topic has been sent a message with the same ID
+// attribute. The message's own ID is no guide: all messages that a pipeline
+// made of one input may share it.
 func isRepeat(from *intake, l *letter) bool {
 	key := connector.Message{ID: l.recordID}
 	if id := l.Attributes[from.IDAttribute]; id != "" {

@@ -48,7 +48,8 @@ type Place struct {
 	Record int
 }
 
-// String can be pasted into a shell, whatever the file is called.
+// String returns p in a form that can be pasted into a shell, whatever the file
+// is called.
 func (p Place) String() string { return fmt.Sprintf("%s:%d", filename.Escape(p.File), p.Record) }
 
 // playback is a Replay under way. To its upload the files are one input, whose

@@ -38,9 +38,11 @@ func newRoutes(config publisher.Config) *routes {
 	return &routes{config: config, known: map[string]route{}, warned: map[string]bool{}}
 }
 
-// address sets l's topic. An error that is no *obstacle may pass.
+// address sets l's topic. An *obstacle means that l has none. Any other error
+// may pass.
 func (r *routes) address(ctx context.Context, to *publisher.Publisher, l *letter) (err error) {
-	// A message that no topic refused has been through one, and to all its subscriptions.
+	// A message that no topic refused was published once, and so has reached all
+	// of its topic's subscriptions.
 	wasDelivered := l.Topic == ""
 	var found route
 	switch {
@@ -80,7 +82,8 @@ func (r *routes) remember(name string, lookUp func() (route, error)) (found rout
 	return found, err
 }
 
-// checkTopic finds out a topic that is gone before a publish does, as a dry run must.
+// checkTopic returns the route to a topic, or an obstacle if the topic is gone.
+// It asks without publishing, as a dry run must.
 func checkTopic(ctx context.Context, to *publisher.Publisher, topic string) route {
 	_, err := names.Topic("", topic)
 	if err == nil {

@@ -28,7 +28,8 @@ type toSchema struct {
 	writing atomic.Pointer[registry.Writing]
 }
 
-// prepare has the schema ready, so that no line is blamed for the lack of it.
+// prepare gets the schema before any line is read, so that no line is blamed
+// for the lack of it.
 func (t *toSchema) prepare(a *attempt, p *publisher.Publisher, to publisher.Config, given *connector.Schema) (err error) {
 	if given != nil {
 		if t.given.Schema == nil {
@@ -103,8 +104,9 @@ func (f *fromSchema) prepare(a *attempt, from subscriber.Config, given *connecto
 	return nil
 }
 
-// decode replaces the data of m. It returns false if m is at fault, and an error
-// if its schema cannot be had. Only a look takes a value that its line does not hold whole.
+// decode replaces the data of m with plain JSON. It returns false if m is at
+// fault, and an error if its schema cannot be fetched. A value that its line
+// would not hold whole is accepted only with looks, where nothing is acked.
 func (f *fromSchema) decode(ctx context.Context, m *connector.Message, looks bool) (ok bool, err error) {
 	var plain schema.Plain
 	err = f.reading.Read(ctx, m, func(bound schema.Bound) (err error) {

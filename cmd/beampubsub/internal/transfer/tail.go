@@ -29,7 +29,8 @@ const (
 )
 
 const (
-	// lookBytes is large, since a look cannot make room by acking.
+	// lookBytes is the flow control of a Tail that only looks. It is large, since
+	// such a Tail cannot make room by acking.
 	lookBytes = 1 << 30
 	// lastWrite is how long a stop waits for a reader, which may never return, to
 	// take a whole line.
@@ -123,12 +124,14 @@ func (t Tail) take(ctx context.Context, p *printer) error {
 	})
 }
 
-// look hands messages back as soon as it has them, however slow the output is.
+// look prints without acking. It queues the lines, so that it can hand the
+// messages back at once however slow the output is.
 func (t Tail) look(ctx context.Context, p *printer) error {
 	t.Max, t.UntilIdle = cmp.Or(t.Max, DefaultLookMax), cmp.Or(t.UntilIdle, DefaultLookIdle)
 	p.left, p.looks = t.Max, true
 	t.MaxBytes = cmp.Or(t.MaxBytes, lookBytes)
-	// Each message that is handed back uses up a delivery attempt, so ask for no more.
+	// Each message that is handed back uses up a delivery attempt, so ask for no
+	// more than will be printed.
 	if t.MaxMessages = t.Max; t.IDAttribute != "" {
 		t.MaxMessages = max(t.Max, subscriber.DefaultMaxMessages)
 	}
@@ -174,8 +177,9 @@ func writeAll(out io.Writer, unwritten *queue[[]byte]) error {
 	}
 }
 
-// awaitWrites runs write. A stop waits for it to finish a line, within the budget,
-// but hardly for the reader to take one: that message is handed back instead.
+// awaitWrites runs write. A stop waits, within the budget, for write to finish
+// a line. It waits only briefly for the output's reader to take the line: that
+// message is handed back instead.
 func (t Tail) awaitWrites(a *attempt, out *output, write func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- write() }()
@@ -257,7 +261,7 @@ func (p *printer) render(ctx context.Context, in *intake, messages []connector.M
 			p.left--
 		}
 		if ok && !in.isDuplicate(m) {
-			_, _ = p.stamper.Stamp(m) // Only a strict one fails.
+			_, _ = p.stamper.Stamp(m) // Only a strict Stamper fails.
 			text = p.format.Append(text, *m, p.terminal)
 			p.left--
 			p.warnOfLoss(m)
@@ -269,7 +273,8 @@ func (p *printer) render(ctx context.Context, in *intake, messages []connector.M
 	return printed, text, err
 }
 
-// refuseLoss is the error for a message whose ack would lose a part of it unasked.
+// refuseLoss returns an error if m's line would lack a part of it, and m would
+// be acked although the user has not allowed that.
 func (p *printer) refuseLoss(m *connector.Message) error {
 	if p.looks || p.mayDrop {
 		return nil
@@ -281,8 +286,9 @@ func (p *printer) refuseLoss(m *connector.Message) error {
 	return nil
 }
 
-// warnOfLoss leaves out attributes and the ordering key: whoever names a format
-// for the data alone expects to lose those.
+// warnOfLoss logs, once for each kind, data that a line cannot hold. It ignores
+// attributes and the ordering key: whoever names a format for the data alone
+// expects to lose those.
 func (p *printer) warnOfLoss(m *connector.Message) {
 	if p.looks || !p.mayDrop {
 		return

@@ -1,7 +1,7 @@
 // Package transfer moves messages where a Beam job would only be in the way:
-// from a file to a topic, from a subscription to an output, and from dead
-// letters back to their topics. It stops, restarts and counts residue by the
-// same rules as a pipeline.
+// from a file or an archive to a topic, from a subscription to an output, and
+// from dead letters back to their topics. It stops, restarts and counts residue
+// by the same rules as a pipeline.
 package transfer
 
 import (
@@ -27,8 +27,8 @@ type Policy struct {
 	Restarts        int
 }
 
-// atOnce is how many messages may be taken together at a rate, which is zero for
-// none, so that a stop can soon finish them.
+// atOnce returns how many messages may be taken together under a rate limit, so
+// that a stop can soon finish them. A rate of zero is no limit.
 func (p Policy) atOnce(rate float64) int {
 	if rate == 0 {
 		return math.MaxInt
