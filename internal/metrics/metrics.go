@@ -18,7 +18,7 @@ var Restarts = prometheus.NewCounter(prometheus.CounterOpts{
 
 // Collector collects every metric of this package.
 func Collector() prometheus.Collector {
-	return Join(Restarts, processes, lookups, sources, sinks, archives)
+	return Join(Restarts, processes, lookups, sources, sinks, archives, users)
 }
 
 // Join makes one collector of several.

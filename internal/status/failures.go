@@ -1,0 +1,69 @@
+package status
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"sync"
+	"time"
+)
+
+const (
+	// justFailed is longer than the pause before a restart.
+	justFailed = time.Minute
+	// failuresShownFor is how long the last failure is still worth telling.
+	failuresShownFor = 15 * time.Minute
+)
+
+// Failures shows the failures of a job that is restarted after each.
+type Failures struct {
+	// Close takes them out of the reports.
+	Close func()
+
+	mu          sync.Mutex
+	count       int
+	first, last time.Time
+	cause       string
+}
+
+// WatchFailures returns Failures, which must be closed.
+func WatchFailures() *Failures {
+	f := new(Failures)
+	f.Close = Watch(f.addTo)
+	return f
+}
+
+// rowKey finds the key that a worker adds to the error of a step behind a grouping. It comes from a payload.
+var rowKey = regexp.MustCompile(`\(on key "(?:[^"\\]|\\.)*" in `)
+
+// Note records a failure. It does nothing if f is nil.
+func (f *Failures) Note(cause error) {
+	if f == nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	now := time.Now()
+	if now.Sub(f.last) >= failuresShownFor {
+		f.count, f.first = 0, now
+	}
+	f.count, f.last = f.count+1, now
+	f.cause = Quote(errors.New(rowKey.ReplaceAllString(cause.Error(), "(on a row of ")))
+}
+
+func (f *Failures) addTo(r *Report) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	kind, ago := Failure, r.Time.Sub(f.last)
+	switch {
+	case ago >= failuresShownFor:
+		return
+	case ago >= justFailed:
+		kind = Restarted
+	}
+	what := fmt.Sprintf("The job failed %s ago, and restarts after each failure", Span(ago))
+	if f.count > 1 {
+		what = fmt.Sprintf("The job has failed %d times, last %s ago, and restarts after each failure", f.count, Span(ago))
+	}
+	r.Add(Problem{Kind: kind, Since: f.first, What: what + ". The cause: " + f.cause})
+}

@@ -1,0 +1,98 @@
+// Package status gathers what the jobs of this process are doing, and what is wrong with them.
+//
+// A part of a job that has something to say either raises a [Flag], or is asked
+// through [Watch]. Neither waits for a bundle, so a stuck job still has a status.
+package status
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Report is the status of the process. docs/status.md describes its JSON.
+type Report struct {
+	Time     time.Time `json:"time"`
+	Problems []Problem `json:"problems"`
+	Reads    []Read    `json:"reads"`
+	Steps    []Step    `json:"steps"`
+
+	calls []call
+}
+
+// Step is one of the user's steps.
+type Step struct {
+	// Job tells the pipelines of one process apart. Name is unique within one.
+	Job    int      `json:"job"`
+	Name   string   `json:"name"`
+	Inputs []string `json:"inputs,omitempty"`
+	// Resources are the subscriptions, topics or folder that it reads or writes.
+	Resources []string `json:"resources,omitempty"`
+	// In and Out are nil for a step that takes or gives no elements.
+	In  *int64 `json:"in,omitempty"`
+	Out *int64 `json:"out,omitempty"`
+	// CallSeconds is the age of its oldest call that has put nothing out since, or zero.
+	CallSeconds float64 `json:"call_seconds"`
+	// Function is the name by which metrics and logs know its calls.
+	Function string `json:"-"`
+}
+
+type call struct {
+	function string
+	since    time.Time
+}
+
+// AddCall notes a call that runs outside any bundle, for the step that has its function.
+func (r *Report) AddCall(function string, since time.Time) {
+	r.calls = append(r.calls, call{function, since})
+}
+
+var watched sync.Map // Each key is a *func(*Report).
+
+// Watch has add called for each report, until stop is. add runs on the
+// asker's goroutine, and must take no lock that is held while a step runs.
+func Watch(add func(*Report)) (stop func()) {
+	watched.Store(&add, nil)
+	return func() { watched.Delete(&add) }
+}
+
+// Now returns the status as it stands, with what more adds to it.
+func Now(more ...func(*Report)) *Report {
+	r := &Report{Time: time.Now().UTC(), Problems: []Problem{}, Reads: []Read{}, Steps: []Step{}}
+	for add := range watched.Range {
+		(*add.(*func(*Report)))(r)
+	}
+	for _, add := range more {
+		add(r)
+	}
+	slices.SortStableFunc(r.Steps, func(a, b Step) int { return cmp.Compare(a.Job, b.Job) })
+	slices.SortFunc(r.Reads, func(a, b Read) int { return cmp.Compare(a.Subscription, b.Subscription) })
+	for _, c := range r.calls {
+		if step := r.stepOf(c.function); step != nil {
+			step.CallSeconds = max(step.CallSeconds, Seconds(r.Time.Sub(c.since)))
+		}
+	}
+	r.rankProblems()
+	return r
+}
+
+// stepOf returns the first step that calls a function, or nil.
+func (r *Report) stepOf(function string) *Step {
+	if i := slices.IndexFunc(r.Steps, func(s Step) bool { return function != "" && s.Function == function }); i >= 0 {
+		return &r.Steps[i]
+	}
+	return nil
+}
+
+// Seconds rounds a duration to tenths of a second.
+func Seconds(d time.Duration) float64 { return max(d, 0).Round(100 * time.Millisecond).Seconds() }
+
+// Span rounds a duration for a sentence, as in 45s, 3m20s or 2h5m.
+func Span(d time.Duration) string {
+	if d < time.Hour {
+		return max(d, 0).Round(time.Second).String()
+	}
+	text := d.Round(time.Minute).String()
+	return text[:len(text)-len("0s")]
+}
