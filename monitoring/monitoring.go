@@ -1,10 +1,10 @@
-// Package monitoring shows what the connector is doing in this process: its
-// Prometheus metrics, whether it can reach Pub/Sub, and what its stops have left
-// behind.
+// Package monitoring shows what the connector is doing in this process: why
+// a job is stuck, its Prometheus metrics, whether it can reach Pub/Sub, and what
+// its stops have left behind.
 //
 // Most programs need only the option pipelines.ServeMetrics. One that has a
 // registry or an HTTP server of its own takes [Collector] or [Handler] instead.
-// docs/operations.md explains every metric.
+// docs/status.md explains the status, and docs/operations.md every metric.
 package monitoring
 
 import (
@@ -27,15 +27,18 @@ import (
 // Collector collects every metric of the connector. It includes
 // [residue.Collector], so a registry takes one or the other.
 func Collector() prometheus.Collector {
-	return metrics.Join(metrics.Collector(), health.Collector(), residue.Collector())
+	return metrics.Join(metrics.Collector(), health.Collector(), longCalls{}, residue.Collector())
 }
 
 // Handler serves, without authentication:
 //
-//	/metrics  the connector's metrics, and the Go runtime's and the process's
-//	/healthz  200 while the process lives
-//	/readyz   200, or 503 and the resources that cannot be reached
-//	/residue  the latest incidents as a JSON array, newest first
+//	/              a page that says what is wrong, and shows the pipeline with its counts
+//	/status        the same as JSON
+//	/metrics       the connector's metrics, the pipeline's own, and the Go runtime's and the process's
+//	/healthz       200 while the process lives
+//	/readyz        200, or 503 and the resources that cannot be reached
+//	/residue       the latest incidents as a JSON array, newest first
+//	/debug/pprof/  Go's profiles, for clients on loopback only
 //
 // /healthz ignores outages because a liveness probe would kill the process,
 // which mends nothing and erases its residue.
@@ -48,7 +51,10 @@ func Handler() http.Handler {
 	mux.HandleFunc("GET /healthz", serveText("ok\n"))
 	mux.HandleFunc("GET /readyz", serveReadiness)
 	mux.HandleFunc("GET /residue", serveResidue)
-	mux.HandleFunc("GET /{$}", serveText("/metrics\n/healthz\n/readyz\n/residue\n"))
+	mux.HandleFunc("GET /status", serveStatus)
+	mux.HandleFunc("GET /debug/pprof", serveProfile)
+	mux.HandleFunc("GET /debug/pprof/{name...}", serveProfile)
+	mux.HandleFunc("GET /{$}", servePage)
 	return mux
 }
 
@@ -74,11 +80,13 @@ func serveReadiness(w http.ResponseWriter, r *http.Request) {
 	serveText("ok\n")(w, r)
 }
 
-func serveResidue(w http.ResponseWriter, _ *http.Request) {
+func serveResidue(w http.ResponseWriter, _ *http.Request) { writeJSON(w, residue.Incidents()) }
+
+func writeJSON[T any](w http.ResponseWriter, value T) {
 	w.Header().Set("Content-Type", "application/json")
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
-	_ = encoder.Encode(residue.Incidents()) // Fails only if the client has gone.
+	_ = encoder.Encode(value) // Fails only if the client has gone.
 }
 
 // Trace is pipelines.Trace for every job of this process, and nil turns it off

@@ -72,7 +72,7 @@ func serve(addr string, ports int) (net.Addr, error) {
 		err := server.Serve(listener)
 		logs.Error("metrics are no longer served", "addr", listener.Addr().String(), "error", err)
 	}()
-	logs.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")
+	logs.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics", "status", "http://"+listener.Addr().String()+"/")
 	return listener.Addr(), nil
 }
 

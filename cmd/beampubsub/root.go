@@ -46,7 +46,7 @@ and so on.`,
 	}
 	flags := root.PersistentFlags()
 	flags.Var(duration(&a.shutdownTimeout, worker.DefaultBudget), "shutdown-timeout", "the budget for a whole stop, all closes together")
-	flags.StringVar(&a.metricsAddr, "metrics-addr", "", "serve /metrics, /healthz, /readyz and /residue on `HOST:PORT`")
+	flags.StringVar(&a.metricsAddr, "metrics-addr", "", "serve the status page, /metrics and the health checks on `HOST:PORT`")
 	flags.BoolVar(&a.verbose, "verbose", false, "log in detail, and show Beam's trace with an error")
 	flags.Var(a.logFormat.flag(), "log-format", "the form of everything on standard error")
 	completeWith(root, "log-format", string(textLog), string(jsonLog))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -20,6 +21,7 @@ func (a *app) demo() *cobra.Command {
 		Short: "Watch a pipeline survive a hung broker, with no set-up",
 		Long: `Relay orders through a Beam pipeline on the embedded broker. The broker hangs,
 a close overruns its budget, the job restarts, and its metrics show the residue.
+It prints the address of its status page, which says what is wrong at each moment.
 The demo fails if what arrived differs from what was sent. It takes about 15s.`,
 		Example: "  beampubsub demo",
 		Run: func(*cobra.Command, []string) {
@@ -27,7 +29,7 @@ The demo fails if what arrived differs from what was sent. It takes about 15s.`,
 				if !a.verbose {
 					slog.SetDefault(slog.New(slog.DiscardHandler)) // The story says it all.
 				}
-				return demo.Run(ctx, os.Stdout, a.options(launch.DefaultRestarts)...)
+				return demo.Run(ctx, os.Stdout, cmp.Or(a.metricsAddr, "127.0.0.1:0"), a.options(launch.DefaultRestarts)...)
 			}
 		},
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/message/outage"
 	"github.com/beampubsub/beampubsub/internal/message/recovered"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/status"
 	"github.com/beampubsub/beampubsub/residue"
 )
 
@@ -133,17 +134,21 @@ func (ld *loader[T]) run(ctx context.Context) {
 		return at
 	})()
 	var good, failing bool
+	var stale status.Flag
+	defer stale.Lower()
 	for first := true; ; first = false {
 		table, err := ld.loadOnce(ctx)
 		switch {
 		case err == nil:
 			good = true
+			stale.Lower()
 			ld.latest.Store(&loaded[T]{table: table, at: time.Now()})
 		case !good:
 			ld.latest.Store(&loaded[T]{err: fmt.Errorf("%s %w: %w", ld.spec.Load.Label, outage.ErrNotReady, err)})
 		}
 		if err != nil && ctx.Err() == nil {
 			m.LoadFailures.Inc()
+			stale.Raise(status.Problem{Kind: status.Retrying, What: fmt.Sprintf("The lookup table of %s does not load, and is being retried. The last error: %s", ld.spec.Load.Label, status.Quote(err))})
 			if !failing {
 				logs.Warn("a lookup table did not load, and will be tried again", "function", ld.spec.Load.Label, "error", fmt.Sprintf("%.300v", err))
 			}

@@ -79,6 +79,9 @@ type mapFn struct {
 	stalled  bool
 }
 
+// Function implements ackplan.Caller.
+func (fn *mapFn) Function() string { return fn.Config.Name }
+
 func (fn *mapFn) StartBundle(ctx context.Context, values valuesOutput, failures failuresOutput) error {
 	p, err := fn.openPool(ctx)
 	if err != nil {

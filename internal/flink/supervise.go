@@ -17,6 +17,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/lifecycle"
 	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/status"
 )
 
 const (
@@ -41,6 +42,7 @@ type supervisor struct {
 	job        *Handle                // nil until the job server has handed it to Flink
 	workers    *worker.Job            // those in this process, if any; it keeps the stop's budget
 	result     *jobservice.Result
+	failures   *status.Failures
 
 	origin           history.Origin
 	firstParallelism int  // the parallelism at which the origin's series began
@@ -66,6 +68,10 @@ var errForgotten = errors.New("no longer known to Flink, whose job manager needs
 
 // supervise returns when the job has ended, or could not be stopped.
 func (r *supervisor) supervise(ctx context.Context) error {
+	var unanswered status.Flag
+	defer unanswered.Lower()
+	r.failures = status.WatchFailures()
+	defer r.failures.Close()
 	for {
 		wait := watchInterval
 		if r.job == nil {
@@ -86,7 +92,9 @@ func (r *supervisor) supervise(ctx context.Context) error {
 		case ctx.Err() == nil && r.unreachable != (err != nil):
 			if r.unreachable = err != nil; r.unreachable {
 				logs.Warn("Flink's REST API does not answer; the job may well be running", "job", r.name, "error", err)
+				unanswered.Raise(status.Problem{Kind: status.Unreachable, What: "Flink's REST API does not answer, although the job may well be running: " + status.Quote(err)})
 			} else {
+				unanswered.Lower()
 				logs.Info("Flink's REST API answers again", "job", r.name)
 			}
 		}
@@ -198,6 +206,7 @@ func (r *supervisor) noteFailure(f Exception, state State) error {
 	}
 	r.inARow++
 	metrics.Restarts.Inc()
+	r.failures.Note(err)
 	logs.Warn("the job failed, and Flink restarts it", "job", r.name, "error", err.Error())
 	return nil
 }

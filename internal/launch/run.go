@@ -61,6 +61,12 @@ func Run(ctx context.Context, runnerName string, p *beam.Pipeline, options Optio
 	if err := wait.For(ctx, cfg.wait, plan.Resources()); err != nil {
 		return err
 	}
+	outline, err := ackplan.Outline(p)
+	if err != nil {
+		return errs.Permanent(err)
+	}
+	defer outline.Show()()
+	ctx = outline.Attach(ctx)
 	if onFlink != nil {
 		return onFlink.run(ctx, p, plan, planning, cfg, result)
 	}

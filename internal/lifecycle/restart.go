@@ -12,6 +12,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/health"
 	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/status"
 )
 
 // Outcome is how one attempt ended.
@@ -30,6 +31,8 @@ type Outcome struct {
 // restarts in a row (-1 for none), or until ctx ends. It returns the last error.
 func Loop(ctx context.Context, limit int, attempt func() Outcome) error {
 	defer health.BeginRun()()
+	failures := status.WatchFailures()
+	defer failures.Close()
 	initial := gax.Backoff{Initial: 200 * time.Millisecond, Max: 30 * time.Second}
 	for restarts, backoff := 0, initial; ; restarts++ {
 		o := attempt()
@@ -46,6 +49,7 @@ func Loop(ctx context.Context, limit int, attempt func() Outcome) error {
 		if restarts == limit {
 			logs.Error("the job has used up its restarts, but goes on with them and keeps its messages leased: each new process would use up one more of their attempts under the dead-letter policy")
 		}
+		failures.Note(o.Err)
 		logs.Warn("the job failed, and will be restarted", "in", wait.Round(time.Millisecond), "error", o.Err.Error())
 		if gax.Sleep(ctx, wait) != nil {
 			return o.Err // Stopped while it was down, which is no clean stop.

@@ -18,6 +18,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/read/clock"
 	"github.com/beampubsub/beampubsub/internal/read/inhand"
 	"github.com/beampubsub/beampubsub/internal/statedir"
+	"github.com/beampubsub/beampubsub/internal/status"
 	"github.com/beampubsub/beampubsub/internal/tracing"
 	"github.com/beampubsub/beampubsub/residue"
 )
@@ -41,6 +42,9 @@ type feed struct {
 	// that the restart uses up no delivery attempt. kept says so afterwards.
 	keep func() bool
 	kept atomic.Bool
+
+	received, acked status.Rate
+	unwatch         func()
 }
 
 var errKept = errors.New("the job has failed, and its subscriber is kept for the restart")
@@ -87,6 +91,8 @@ func (r *Reader) openFeed(ctx context.Context, in Input) (f *feed, err error) {
 		worker.Keep(job, name, sub, residue.Subscriber, in.Subscription)
 		return true
 	}
+	f.observeRates(time.Now())
+	f.unwatch = status.Watch(f.addStatus)
 	return f, nil
 }
 
@@ -119,6 +125,7 @@ func openNote(ctx context.Context, to connector.Connection, subscription string)
 
 // Release implements [worker.Client].
 func (f *feed) Release() {
+	f.unwatch()
 	if !f.kept.Load() {
 		f.Subscriber.Release()
 	}

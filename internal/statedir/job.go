@@ -14,6 +14,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/status"
 )
 
 const (
@@ -49,7 +50,8 @@ type Job struct {
 	lock   *flock.Flock
 	topics []*topicRead
 	// scratch is the temporary state folder of a run under test.
-	scratch string
+	scratch  string
+	noFolder status.Flag
 }
 
 // Open notes the subscriptions of the job's topics in the state folder, which is
@@ -83,6 +85,7 @@ func Open(ctx context.Context, dir string, subscriptions []Subscription, needsRe
 		err = errs.Permanent(fmt.Errorf("cannot use the state folder %q: %w: let this user write to it, or name another with %s", root, err, howToName))
 	default:
 		logs.Warn("the job runs with no state folder, so the next run cannot go on where this one ends: name a folder that this user can write to with "+howToName, "error", err.Error())
+		j.noFolder.Raise(status.Problem{Kind: status.NoRecord, What: "The job has no state folder, so a restart may count twice what is in flight: " + status.Quote(err)})
 		return j, nil
 	}
 	j.Close()
@@ -121,6 +124,9 @@ func (j *Job) lead(ctx context.Context, root string, subscriptions []Subscriptio
 
 func standBy(ctx context.Context, lock *flock.Flock, folder string) error {
 	logs.Info("another process runs this job, so this one waits as a standby, and reads nothing until that one ends", "folder", folder)
+	var standby status.Flag
+	standby.Raise(status.Problem{Kind: status.Standby, What: "This process is a standby. Another one runs the job, and has locked " + folder + ". This one reads nothing until that one ends."})
+	defer standby.Lower()
 	locked, err := lock.TryLockContext(ctx, standbyPoll)
 	switch {
 	case locked:
@@ -133,6 +139,7 @@ func standBy(ctx context.Context, lock *flock.Flock, folder string) error {
 
 // Close frees the job's folders for the next process. Close the record first.
 func (j *Job) Close() {
+	j.noFolder.Lower()
 	if j.lock != nil {
 		_ = j.lock.Close() // The process's end unlocks it too.
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/dial"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/status"
 )
 
 const (
@@ -75,10 +76,16 @@ func (s *Store) BucketOf(path string) (*storage.BucketHandle, string, error) {
 		retry := storage.ShouldRetry(err)
 		if retry {
 			logs.Warn("a call to Cloud Storage failed, and is tried again", "path", path, "error", err.Error())
+			retrying.RaiseFor(retryShownFor, status.Problem{Kind: status.Retrying, What: "A call to Cloud Storage has failed, and is being retried: " + status.Quote(err)})
 		}
 		return retry
 	})), object, nil
 }
+
+// retrying lapses by itself, since Google's client does not tell of a retry that succeeds. It waits 30 s for one at most.
+var retrying status.Flag
+
+const retryShownFor = 40 * time.Second
 
 // exchange is a series of calls about one path. It gives up on a step that
 // stalls, which Google's client would wait for or retry for ever.

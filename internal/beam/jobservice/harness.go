@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/container/tools"
@@ -16,6 +16,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
 	"github.com/beampubsub/beampubsub/internal/beam/runner"
+	"github.com/beampubsub/beampubsub/internal/beam/steps"
 	"github.com/beampubsub/beampubsub/internal/beam/timerfix"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 )
@@ -28,6 +29,9 @@ type tap struct {
 	unfit  error                          // if set, the answer to every instruction
 	runner runner.Traits
 	ends   lateEnds
+	steps  *steps.Worker
+	// shortIDs says that the runner wants a bundle's metrics by their short IDs alone.
+	shortIDs bool
 }
 
 type tapKey struct{}
@@ -53,7 +57,13 @@ func runHarness(ctx context.Context, stop context.CancelFunc, req *fnpb.StartWor
 		}
 		ctx = timerfix.WithStandIns(onFlink.Rows.Attach(onFlink.Attach(ctx)))
 	}
-	opts := harness.Options{RunnerCapabilities: info.GetRunnerCapabilities()}
+	outline := new(steps.Graph) // An earlier release's job has none, and runs all the same.
+	_ = json.Unmarshal([]byte(info.GetPipelineOptions().GetFields()[optionKey(stepsOption)].GetStringValue()), outline)
+	ctx, t.steps = steps.Watch(ctx, outline)
+
+	// Package steps needs the metrics' names, which the harness leaves out if it knows of short IDs.
+	t.shortIDs = slices.Contains(info.GetRunnerCapabilities(), harness.URNMonitoringInfoShortID)
+	opts := harness.Options{RunnerCapabilities: slices.DeleteFunc(info.GetRunnerCapabilities(), func(urn string) bool { return urn == harness.URNMonitoringInfoShortID })}
 	return harness.MainWithOptions(ctx, req.GetLoggingEndpoint().GetUrl(), req.GetControlEndpoint().GetUrl(), opts)
 }
 
@@ -75,7 +85,7 @@ func init() {
 		if !ours {
 			return dial(ctx, endpoint, timeout)
 		}
-		conn, err := connect(ctx, endpoint, grpc.WithStreamInterceptor(t.intercept), grpc.WithUnaryInterceptor(prepareStage))
+		conn, err := connect(ctx, endpoint, grpc.WithStreamInterceptor(t.intercept), grpc.WithUnaryInterceptor(t.prepareStage))
 		if err == nil {
 			// A bundle that never returns must not keep the worker's connections open.
 			context.AfterFunc(ctx, func() { _ = conn.Close() })
@@ -86,13 +96,14 @@ func init() {
 
 // prepareStage undoes, in the stages that a worker fetches, what was only told to the runner,
 // and mends their timers.
-func prepareStage(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+func (t *tap) prepareStage(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	err := call(ctx, method, req, reply, conn, opts...)
 	if stage, ok := reply.(*fnpb.ProcessBundleDescriptor); ok {
 		graphedit.Restore(stage)
 		for _, step := range stage.GetTransforms() {
 			timerfix.Mend(parDoOf(step))
 		}
+		t.steps.Fetched(stage)
 	}
 	return err
 }
@@ -103,7 +114,7 @@ func (t *tap) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.C
 	case err != nil:
 		return nil, err
 	case strings.HasSuffix(method, ".BeamFnControl/Control"):
-		return &controlStream{ClientStream: stream, tap: t}, nil
+		return newControlStream(stream, t), nil
 	default:
 		return dataStream{stream, t}, nil
 	}
@@ -151,39 +162,6 @@ func (s dataStream) SendMsg(m any) error {
 		if m.GetGet() == nil {
 			s.sent(m.GetInstructionId(), len(m.GetAppend().GetData()))
 		}
-	}
-	return s.ClientStream.SendMsg(m)
-}
-
-// A controlStream hides its end from the harness until every instruction has been answered.
-// On seeing the end, the harness closes the channel that running bundles answer on, and one
-// that ends at that moment, as a cancelled bundle does, would crash the process.
-type controlStream struct {
-	grpc.ClientStream
-	*tap
-	unanswered sync.WaitGroup
-}
-
-func (s *controlStream) RecvMsg(m any) error {
-	err := s.ClientStream.RecvMsg(m)
-	if err == nil {
-		s.unanswered.Add(1)
-		return nil
-	}
-	s.stop()
-	s.unanswered.Wait()
-	return err
-}
-
-func (s *controlStream) SendMsg(m any) error {
-	defer s.unanswered.Done()
-	if response, ok := m.(*fnpb.InstructionResponse); ok {
-		defer s.ends.answered(response.GetInstructionId())
-		if s.unfit != nil {
-			response.Error = s.unfit.Error()
-		}
-		// An error that quotes binary data would not encode, and its text would be lost.
-		response.Error = strings.ToValidUTF8(response.Error, "\uFFFD")
 	}
 	return s.ClientStream.SendMsg(m)
 }

@@ -119,3 +119,6 @@ type FlinkJob struct {
 
 // flinkJobOption is the runner option that has it, as JSON.
 const flinkJobOption = "beampubsub_job"
+
+// stepsOption is the runner option that has the job's steps.Graph, as JSON.
+const stepsOption = "beampubsub_steps"

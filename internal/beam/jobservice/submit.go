@@ -19,6 +19,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/beam/coders"
 	"github.com/beampubsub/beampubsub/internal/beam/graphedit"
+	"github.com/beampubsub/beampubsub/internal/beam/steps"
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 )
 
@@ -152,6 +153,13 @@ func prepareRequest(ctx context.Context, p *beam.Pipeline, opts Options) (*jobpb
 	} else if hasTimers(pipeline.GetComponents()) {
 		// When Prism splits a slow bundle, the timers in it fire in both halves.
 		experiments = append(experiments, "prism_disable_sdf_split")
+	}
+	if outline := steps.Attached(ctx); outline != nil {
+		encoded, err := json.Marshal(outline)
+		if err != nil {
+			return nil, err
+		}
+		fields[optionKey(stepsOption)] = string(encoded)
 	}
 	fields[optionKey("experiments")] = experiments
 	for option, value := range opts.Runner {

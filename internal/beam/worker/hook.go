@@ -15,6 +15,7 @@ import (
 	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
 
 	"github.com/beampubsub/beampubsub/internal/beam/runner"
+	"github.com/beampubsub/beampubsub/internal/beam/steps"
 )
 
 const hookName = "beampubsub"
@@ -53,7 +54,7 @@ func onRequest(ctx context.Context, req *fnpb.InstructionRequest) (context.Conte
 			worker: w, task: req.GetProcessBundle().GetProcessBundleDescriptorId(), began: w.commits.tick(), afterDrain: w.flinkDrains.Load(),
 		}
 		w.job.activity.begin(b)
-		return context.WithValue(ctx, bundleKey{}, b), nil
+		return context.WithValue(steps.BeginBundle(ctx, req), bundleKey{}, b), nil
 	}
 	if finalize := req.GetFinalizeBundle(); finalize != nil {
 		if harnessWaits := w.commits.finalize(finalize.GetInstructionId()); !harnessWaits {

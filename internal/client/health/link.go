@@ -55,7 +55,7 @@ func NewLink(kind Kind, resource string, conn connector.Connection) *Link {
 		links.routes[key] = r
 	}
 	l := &Link{route: r, inRun: links.runs > 0}
-	r.open[l] = struct{}{}
+	r.open[l], r.opened = struct{}{}, time.Now()
 	return l
 }
 

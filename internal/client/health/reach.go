@@ -33,6 +33,7 @@ type route struct {
 	label string
 
 	open      map[*Link]struct{}
+	opened    time.Time // When it got its latest link.
 	downSince time.Time // Zero unless an outage was logged and its end was not.
 	left      error     // Why a link, since closed, was down.
 	leftAt    time.Time
@@ -127,6 +128,7 @@ type Outage struct {
 	Kind     Kind
 	Resource string
 	Err      error
+	Since    time.Time
 }
 
 // Outages returns the resources that cannot be reached now, in order of name.
@@ -136,7 +138,7 @@ func Outages() []Outage {
 	var outages []Outage
 	for _, r := range links.routes {
 		if err := r.unready(); err != nil {
-			outages = append(outages, Outage{r.kind, r.resource, err})
+			outages = append(outages, Outage{r.kind, r.resource, err, cmp.Or(r.downSince, r.opened)})
 		}
 	}
 	slices.SortFunc(outages, func(a, b Outage) int { return cmp.Compare(a.Resource, b.Resource) })

@@ -22,6 +22,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/logs"
 	"github.com/beampubsub/beampubsub/internal/message/schema"
+	jobstatus "github.com/beampubsub/beampubsub/internal/status"
 )
 
 const (
@@ -156,6 +157,8 @@ func shared[T any](c *Client, key string, fetch func() (T, error)) (T, error) {
 func (c *Client) call(resource string, awaitCreation time.Duration, try func(context.Context) error) error {
 	patient, cancel := context.WithTimeout(c.alive, c.patience)
 	defer cancel()
+	var retrying jobstatus.Flag
+	defer retrying.Lower()
 	began, timeout, warned := time.Now(), firstTimeout, false
 	pauses := gax.Backoff{Initial: 100 * time.Millisecond, Max: 5 * time.Second}
 	for {
@@ -177,6 +180,7 @@ func (c *Client) call(resource string, awaitCreation time.Duration, try func(con
 			}
 			if !warned && time.Since(began) >= time.Second {
 				warned = true
+				retrying.Raise(jobstatus.Problem{Kind: jobstatus.Unreachable, Since: began, What: fmt.Sprintf("The schema %s cannot be fetched, so its messages wait: %s", resource, jobstatus.Quote(err))})
 				logs.Warn("cannot fetch a schema; its messages wait while this is retried", "resource", resource, "error", err.Error())
 			}
 		}

@@ -343,3 +343,35 @@ func (s *Subscriber) oldestLease() (oldest time.Time) {
 	}
 	return oldest
 }
+
+// A Census counts the messages whose leases a subscriber keeps.
+type Census struct {
+	// Live are not settled, and Acking wait for the answer to their ack.
+	Live, Acking int
+	// These are when the oldest was received: of all, of those that the reader has not taken, and of Acking.
+	First, FirstBuffered, FirstAcking time.Time
+}
+
+// Census may be called from any goroutine.
+func (s *Subscriber) Census() (c Census) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	keepOldest := func(oldest *time.Time, l *Lease) {
+		if oldest.IsZero() || l.received.Before(*oldest) {
+			*oldest = l.received
+		}
+	}
+	for l := range s.leases {
+		c.Live += len(l.deliveries)
+		keepOldest(&c.First, l)
+	}
+	for l := range s.acking {
+		c.Acking += len(l.deliveries)
+		keepOldest(&c.First, l)
+		keepOldest(&c.FirstAcking, l)
+	}
+	if len(s.buffer) > 0 {
+		c.FirstBuffered = s.buffer[0].Lease.received
+	}
+	return c
+}

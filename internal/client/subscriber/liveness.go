@@ -191,6 +191,13 @@ func (s *Subscriber) checkTopic(now time.Time) {
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.topicSettled = deleted || status.Code(err) == codes.PermissionDenied
+		s.topicDeleted, s.topicSettled = deleted, deleted || status.Code(err) == codes.PermissionDenied
 	}()
+}
+
+// TopicDeleted reports whether the subscription was found to have lost its topic.
+func (s *Subscriber) TopicDeleted() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.topicDeleted
 }

@@ -114,6 +114,7 @@ type Subscriber struct {
 	longestLease time.Duration
 	// topicSettled says that checkTopic has warned, or may not look.
 	topicSettled bool
+	topicDeleted bool
 	topicCheckAt time.Time
 	// answersPings is false for Google's emulator, and until the first answer.
 	answersPings bool

@@ -56,7 +56,13 @@ func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time
 		p.metrics.Errors.Inc()
 		p.judge(t, err, now)
 	}
-	p.report.Update(&p.guard, err, now)
+	if errors.Is(err, ErrSkip) {
+		err = nil
+	}
+	if err == nil {
+		p.succeeded = now
+	}
+	p.report.Update(&p.guard, err, p.retrying, now)
 }
 
 // judge is for an error that may pass.
@@ -64,6 +70,11 @@ func (p *Pool[Tag]) judge(t *try[Tag], err error, now time.Time) {
 	b, patience := t.batch, p.config.Patience
 	if longest := b.calls[0].LongestPatience; longest > 0 {
 		patience.For = min(patience.For, longest)
+	}
+	for _, c := range t.calls {
+		if !c.failed {
+			c.failed, p.retrying = true, p.retrying+1
+		}
 	}
 	verdict := p.guard.Failed(&b.record, patience, err, t.began, now)
 	if p.guard.MayBeRefused(&b.record, now) { // The retries of bad elements would slow the others down.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"runtime/pprof"
 	"sync"
 	"time"
 
@@ -53,6 +54,8 @@ type Call[Tag any] struct {
 	added time.Time
 	// inBatch is false while it waits in line, or behind its key.
 	tried, inBatch bool
+	// failed says that it counts in its pool's retrying.
+	failed bool
 	// next is the call that follows in the same ordering key.
 	next *Call[Tag]
 }
@@ -62,9 +65,10 @@ type Key struct{ Subscription, Name string }
 
 // try is one run of the function, for a batch or for its probe.
 type try[Tag any] struct {
-	batch *batch[Tag]
-	calls []*Call[Tag]
-	began time.Time
+	batch  *batch[Tag]
+	calls  []*Call[Tag]
+	began  time.Time
+	cohort *cohort
 }
 
 // Pool runs calls. It has a goroutine only for each call that is running, so an
@@ -90,7 +94,10 @@ type Pool[Tag any] struct {
 	abandoned  int
 	hanging    int // The tries whose batches timed out before.
 	unfinished int
-	lastStart  time.Time
+	// retrying counts the unfinished calls that have failed.
+	retrying             int
+	lastStart, succeeded time.Time
+	cohort               *cohort
 	// pacer starts the next call, at pacerDue, when it is too soon now.
 	pacer    *time.Timer
 	pacerDue time.Time
@@ -112,6 +119,7 @@ func NewPool[Tag any](ctx context.Context, config Config, fn Func[Tag]) *Pool[Ta
 	}
 	p.ctx, p.cancel = context.WithCancel(ctx)
 	go p.writeOffOverdue()
+	go p.watchCalls()
 	return p
 }
 
@@ -151,6 +159,7 @@ func (p *Pool[Tag]) startCalls(now time.Time) {
 func (p *Pool[Tag]) run(t *try[Tag]) {
 	for t != nil {
 		p.metrics.Running.Inc()
+		pprof.SetGoroutineLabels(t.cohort.labels)
 		ctx, cancel := context.WithTimeout(p.ctx, p.config.Timeout)
 		values, err := p.fn(ctx, t.calls)
 		cancel()

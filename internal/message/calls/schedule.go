@@ -53,7 +53,7 @@ func (p *Pool[Tag]) choose(now time.Time) *try[Tag] {
 	default:
 		return nil
 	}
-	return &try[Tag]{batch: b, calls: p.callsToTry(b, now), began: now}
+	return &try[Tag]{batch: b, calls: p.callsToTry(b, now), began: now, cohort: p.cohortAt(now)}
 }
 
 // dropHalted clears the front of each queue of the calls that must not start.
@@ -124,6 +124,9 @@ func (p *Pool[Tag]) leave(c *Call[Tag]) {
 		delete(p.lastOfKey, c.Key)
 	case c.next != nil && !c.next.inBatch:
 		p.fresh = append(p.fresh, c.next)
+	}
+	if c.failed {
+		p.retrying--
 	}
 	if c.next = nil; p.unfinished > 0 { // Close has taken them all out of the gauge.
 		p.unfinished--

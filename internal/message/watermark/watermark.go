@@ -43,6 +43,7 @@ type Estimator struct {
 
 	delay   time.Duration
 	current time.Time
+	heldBy  Hold
 
 	// ceiling is the furthest that any one message has let the watermark go.
 	ceiling time.Time
@@ -62,6 +63,7 @@ type Estimator struct {
 	// clock runs only while the subscription is being read and answers.
 	clock    time.Duration
 	advanced time.Time
+	heard    time.Time // When clock last ran.
 	messages int
 }
 
@@ -72,6 +74,23 @@ type sample struct {
 	clock    time.Duration
 	messages int
 }
+
+// A Hold is what keeps a watermark from being later.
+type Hold int
+
+// The holds.
+const (
+	Start         Hold = iota // Too little has been read.
+	Delay                     // It is the delay behind the newest message.
+	Backlog                   // It is further behind, since a backlog is being read.
+	OldestMessage             // A message that came lately has its time.
+	Idle                      // It is the delay behind the clock.
+	OnlyLate                  // Only late messages are coming.
+	Unheard                   // Nothing has come, and the subscription is not known to be empty.
+)
+
+// HeldBy returns what held the watermark at the last Advance.
+func (e *Estimator) HeldBy() Hold { return e.heldBy }
 
 // New returns an estimator that allows for delay of disorder.
 func New(delay time.Duration) *Estimator {
@@ -132,7 +151,7 @@ func (e *Estimator) Advance(now time.Time, quiet time.Duration, confirmed time.T
 	var step time.Duration
 	if observed := !e.fresh.oldest.IsZero(); observed || e.late || quiet > 0 && now.Sub(confirmed) <= maxStep {
 		step = min(now.Sub(e.advanced), maxStep)
-		e.clock += step
+		e.clock, e.heard = e.clock+step, now
 	}
 	e.advanced = now
 	if fresh := e.fresh; !fresh.oldest.IsZero() {
@@ -154,16 +173,27 @@ func (e *Estimator) Advance(now time.Time, quiet time.Duration, confirmed time.T
 	}
 	switch {
 	case quiet >= e.patience:
-		live, next = nil, confirmed.Add(-e.delay)
+		live, next, e.heldBy = nil, confirmed.Add(-e.delay), Idle
 	case e.late && len(live) == 0:
 		// Only late messages are coming, so move at half the speed of the clock.
 		// Windows then still close, and a producer that is merely behind still
 		// catches up.
-		next = later(next, e.current.Add(step/2))
+		next, e.heldBy = later(next, e.current.Add(step/2)), OnlyLate
+	case step == 0 && now.Sub(e.heard) > maxStep:
+		e.heldBy = Unheard
+	case next.Before(e.ceiling):
+		e.heldBy = OldestMessage
+	case e.newest.Sub(e.ceiling) > e.delay:
+		e.heldBy = Backlog
+	default:
+		e.heldBy = Delay
 	}
 	e.samples, e.fresh, e.late = live, sample{}, false
 	if e.clock >= e.startWait || e.messages >= startMessages {
 		e.Raise(earlier(next, now.Add(-e.delay)))
+	}
+	if e.current.IsZero() && e.heldBy != Unheard {
+		e.heldBy = Start
 	}
 	return e.current
 }

@@ -10,17 +10,30 @@ import (
 // commitPatience is many checkpoint intervals.
 const commitPatience = time.Minute
 
-// Held returns how many messages are held for a reason. One with two such holds may count twice.
+// Held returns how many messages are held for a reason. One with two such holds of its own counts twice.
 func (l *Ledger) Held(reason Reason) (messages int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, t := range l.tickets {
-		for i := 0; t.shared[reason] > 0 && i < len(t.pieces); i++ {
-			messages += t.pieces[i].n
-		}
-		if !t.handedBack {
-			messages += int(t.single[reason])
-		}
+		messages += t.held(reason)
+	}
+	return messages
+}
+
+func (t *Ticket) held(reason Reason) int {
+	switch {
+	case t.shared[reason] > 0:
+		return t.unsettled()
+	case t.handedBack:
+		return 0
+	default:
+		return int(t.single[reason])
+	}
+}
+
+func (t *Ticket) unsettled() (messages int) {
+	for _, p := range t.pieces {
+		messages += p.n
 	}
 	return messages
 }

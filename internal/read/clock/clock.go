@@ -114,7 +114,7 @@ func New(b *worker.Bundle, s Settings) *Clock {
 	c.reported.Store(int64(mtime.MinTimestamp))
 	c.probed.Store(int64(mtime.MinTimestamp))
 	if s.Record != nil {
-		c.closed, c.waiting, c.missing = s.Record.Floor(), true, s.Record.Missing()
+		c.closed, c.waiting, c.began, c.missing = s.Record.Floor(), true, time.Now(), s.Record.Missing()
 	}
 	return c
 }
@@ -209,7 +209,6 @@ func (c *Clock) Estimate(turn *acks.Turn, feeds []*Feed, tookAny bool) error {
 		c.obeyForce(f, now)
 		quiet, confirmed := f.from.Quiet()
 		w := f.estimator.Advance(now, quiet, confirmed)
-		f.published.Store(w.UnixMilli())
 		slowest = min(slowest, mtime.FromTime(w))
 	}
 	if c.estimate = slowest; c.Record != nil {
@@ -303,6 +302,7 @@ func (c *Clock) EndTurn(feeds []*Feed, oldestCall mtime.Time, stopped, moreTurns
 		c.Watermark, c.moved = next, time.Now()
 	}
 	c.reported.Store(int64(c.Watermark))
+	c.show(feeds, oldestCall)
 	return probes
 }
 

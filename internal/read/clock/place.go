@@ -2,20 +2,15 @@ package clock
 
 import (
 	"cmp"
-	"sync/atomic"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/ackplan"
 	"github.com/beampubsub/beampubsub/internal/beam/rows"
-	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 	"github.com/beampubsub/beampubsub/internal/logs"
-	"github.com/beampubsub/beampubsub/internal/message/watermark"
-	"github.com/beampubsub/beampubsub/internal/metrics"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 	"github.com/beampubsub/beampubsub/internal/read/progress"
 )
@@ -48,6 +43,12 @@ const (
 
 // Place is for the current message of a turn, which is one of f's.
 func (c *Clock) Place(f *Feed, m *connector.Message, now time.Time, turn *acks.Turn) Placement {
+	p := c.place(f, m, now, turn)
+	c.watch(f, m, p.Late, now)
+	return p
+}
+
+func (c *Clock) place(f *Feed, m *connector.Message, now time.Time, turn *acks.Turn) Placement {
 	own := mtime.FromTime(m.EventTime)
 	if c.Record != nil {
 		return c.placeByRecord(f, m, own, now, turn)
@@ -260,55 +261,4 @@ func (f *Feed) sumUpMishaps() {
 			logs.Warn(kind.explain(), "subscription", f.from.Name(), "total", n)
 		}
 	}
-}
-
-// A Feed is what a clock knows of one subscription.
-type Feed struct {
-	// Endangered says that the process may soon die again.
-	Endangered bool
-
-	from      *subscriber.Subscriber
-	metrics   *metrics.Source
-	estimator *watermark.Estimator
-	// hash is that of its name, and idHash of that with the IDAttribute.
-	hash, idHash uint64
-	// dueByAttempt is the latest due time of its messages of each delivery attempt.
-	dueByAttempt map[int]mtime.Time
-	// mayHaveHidden says that a dead process may hold messages of windows that this one could close, and no record lists them.
-	mayHaveHidden bool
-	// published is the watermark in Unix milliseconds, for scrapes; 0 is none.
-	published atomic.Int64
-	untrack   func()
-	mishaps   [mishaps]atomic.Int64
-}
-
-// NewFeed returns a feed, which must be closed.
-func (c *Clock) NewFeed(from *subscriber.Subscriber, mayHaveHidden bool) *Feed {
-	f := &Feed{
-		from: from, metrics: metrics.ForSource(from.Name()), estimator: watermark.New(c.WatermarkDelay), mayHaveHidden: mayHaveHidden && c.Record == nil,
-		hash: xxhash.Sum64String(from.Name()), idHash: xxhash.Sum64String(from.Name() + " " + c.IDAttribute), dueByAttempt: map[int]mtime.Time{},
-	}
-	f.estimator.Brisk = c.Record != nil
-	f.untrack = f.metrics.WatermarkLag.Track(func() time.Time {
-		if millis := f.published.Load(); millis > 0 {
-			return time.UnixMilli(millis)
-		}
-		return time.Time{}
-	})
-	return f
-}
-
-// MayHideFor returns how much longer it must be read before all that a dead process held has come again.
-func (f *Feed) MayHideFor() time.Duration {
-	return f.from.LongestHidden() + f.from.Policy().Backoff + time.Second - f.estimator.ReadFor()
-}
-
-func (f *Feed) keyOf(m *connector.Message) progress.Key {
-	return progress.KeyOf(f.hash, m.ID, m.PublishTime)
-}
-
-// Close logs, and so can block.
-func (f *Feed) Close() {
-	f.untrack()
-	f.sumUpMishaps()
 }

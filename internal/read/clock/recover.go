@@ -21,6 +21,7 @@ const (
 // recovery is a clock's state for that.
 type recovery struct {
 	waiting bool
+	began   time.Time
 	missing progress.Missing
 	// leasesEnd is when a dead process can no longer hide what it had not noted.
 	leasesEnd time.Time

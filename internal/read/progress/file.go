@@ -2,6 +2,7 @@ package progress
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/internal/logs"
+	"github.com/beampubsub/beampubsub/internal/status"
 )
 
 const (
@@ -36,9 +38,13 @@ type file struct {
 	spare []byte
 	// failure is the error of the latest write, and failed is when that write
 	// failed.
-	failure error
-	failed  time.Time
+	failure          error
+	failed           time.Time
+	lost, unwritable status.Flag
 }
+
+// lossShownFor is how long the status tells of a record that was lost.
+const lossShownFor = time.Hour
 
 // Open reads the record in a folder, which the caller has locked, and keeps it
 // there from now on. A file that cannot be used is replaced, with a warning.
@@ -50,6 +56,7 @@ func (r *Record) Open(folder string) {
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		logs.Warn("the progress record is lost, in whole or in part, so what the last run had in flight may be counted twice", "file", r.file.path, "because", err.Error())
+		r.file.lost.RaiseFor(lossShownFor, status.Problem{Kind: status.NoRecord, What: fmt.Sprintf("The progress record %s was lost, in whole or in part, so what the last run had in flight may be counted twice: %s", r.file.path, status.Quote(err))})
 	}
 	if info, err := os.Stat(r.file.path); err == nil && r.epoch > 0 && !r.stopped {
 		r.died = slices.MinFunc([]time.Time{info.ModTime(), time.Now()}, time.Time.Compare)
@@ -122,6 +129,7 @@ func (f *file) settle(err error) {
 	switch f.failure = err; {
 	case err == nil && !f.failed.IsZero():
 		f.failed = time.Time{}
+		f.unwritable.Lower()
 		logs.Info("the progress record is being written again", "file", f.path)
 	case err != nil:
 		f.closeLog()
@@ -130,6 +138,7 @@ func (f *file) settle(err error) {
 			logs.Warn("the progress record cannot be written, so a restart may count twice what is in flight: make room on its disk, or name another folder with pipelines.StateDir or BEAMPUBSUB_STATE_DIR", "file", f.path, "error", err.Error())
 		}
 		f.failed = time.Now()
+		f.unwritable.Raise(status.Problem{Kind: status.NoRecord, What: "The progress record cannot be written, so a restart may count twice what is in flight. The cause: " + status.Quote(err)})
 	}
 }
 
@@ -143,6 +152,8 @@ func (f *file) closeLog() {
 // close closes the file and forgets its path, so that a bundle that outlives
 // its job cannot write. It returns the error of the last write.
 func (f *file) close() error {
+	defer f.lost.Lower()
+	defer f.unwritable.Lower()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.closeLog()

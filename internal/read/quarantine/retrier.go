@@ -53,6 +53,8 @@ type retries struct {
 	report  outage.Report
 	waiting []*retry
 	lastTry time.Time
+	// unfinished is the length of waiting, but for the time that a round has taken them out.
+	unfinished int
 }
 
 type retry struct {
@@ -120,7 +122,8 @@ func (t *retrier) keep(step *catch.Step, element *exec.FullValue) func(error, bo
 		r.blamed = s.guard.Failed(&r.record, stepPatience, cause, now, now) == outage.Blamed
 		r.due, r.detail = now.Add(stepPatience.Wait(&r.record)), s.name+" failed: "+cause.Error()
 		s.waiting = append(s.waiting, r)
-		s.report.Update(&s.guard, cause, now)
+		s.unfinished = max(s.unfinished, len(s.waiting))
+		s.report.Update(&s.guard, cause, s.unfinished, now)
 	}
 }
 
@@ -135,7 +138,7 @@ func (t *retrier) retriesOf(step *catch.Step) *retries {
 	if now := time.Now(); step.Passed > 0 {
 		step.Passed = 0
 		s.guard.Succeeded(now, now)
-		s.report.Update(&s.guard, nil, now)
+		s.report.Update(&s.guard, nil, s.unfinished, now)
 	}
 	return s
 }
@@ -167,6 +170,8 @@ func (t *retrier) round(ctx context.Context, last bool, setAside func(*retry) er
 			}
 		}
 		s.waiting = append(later, s.waiting...)
+		s.unfinished = len(s.waiting)
+		s.report.Update(&s.guard, nil, s.unfinished, time.Now())
 	}
 	return nil
 }

@@ -16,7 +16,9 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/connector/source"
+	"github.com/beampubsub/beampubsub/internal/client/health"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/status"
 	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 	"github.com/beampubsub/beampubsub/monitoring"
 	"github.com/beampubsub/beampubsub/pipelines"
@@ -42,8 +44,12 @@ type story struct {
 }
 
 // Run tells the story on out. It fails if what arrived differs from what was sent.
-// Its pipeline runs with options, but keeps a shutdown timeout of its own.
-func Run(ctx context.Context, out io.Writer, options ...pipelines.Option) error {
+// It serves the status page on pageAddr. Its pipeline runs with options, but keeps a shutdown timeout of its own.
+func Run(ctx context.Context, out io.Writer, pageAddr string, options ...pipelines.Option) error {
+	page, err := monitoring.Serve(pageAddr)
+	if err != nil {
+		return err
+	}
 	server, err := pubsubtest.Listen("127.0.0.1:0", pubsubtest.Topic("orders", "orders-in"), pubsubtest.Topic("shipping", "shipping-in"))
 	if err != nil {
 		return err
@@ -60,6 +66,7 @@ func Run(ctx context.Context, out io.Writer, options ...pipelines.Option) error 
 	}
 	s := &story{out: out, began: time.Now(), server: server, shop: shop{server: server}}
 	s.say("An in-memory broker listens on %s. A Beam pipeline relays its orders to shipping.", server.Addr())
+	s.say("Watch it at http://%s/", page)
 
 	running, stop := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the story did not end in %v", patience))
 	defer stop()
@@ -117,7 +124,11 @@ func (s *story) outage(ctx context.Context) error {
 	if err := s.await(ctx, "the outage to show", func() bool { return get("/readyz").Code != http.StatusOK }); err != nil {
 		return err
 	}
-	s.say("/readyz fails. A publish may take %v; then the job fails, and has %v to close.", deliveryTimeout, budget)
+	s.say("/readyz fails, and the status page says why:")
+	for _, problem := range status.Now(health.AddProblems).Problems {
+		fmt.Fprintf(s.out, "         %s\n", problem.What)
+	}
+	s.say("A publish may take %v; then the job fails, and has %v to close.", deliveryTimeout, budget)
 
 	if err := s.await(ctx, "a close to overrun", func() bool { return len(residue.Incidents()) > 0 }); err != nil {
 		return err

@@ -1,0 +1,122 @@
+package steps
+
+import (
+	"bytes"
+	"maps"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/coder"
+	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
+
+	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/status"
+	"github.com/beampubsub/beampubsub/internal/status/stacks"
+)
+
+// A bundle is one that is running. Its job's lock guards it.
+type bundle struct {
+	worker  *Worker
+	stageID string
+	mark    stacks.Mark
+	began   time.Time
+
+	// These are as of its latest report.
+	elements map[string]int64 // By collection.
+	user     map[metrics.UserMetric]metrics.UserValue
+	millis   map[string]int64 // By transform.
+	// entered is the transform that Beam last saw an element enter.
+	entered string
+
+	// asked says that a request for a report is on its way, and reports counts the answers.
+	asked   bool
+	reports int
+	// moved is when a report last showed that an element had moved, and still that the latest one did not.
+	moved time.Time
+	still bool
+	stall stall
+	alarm status.Alarm
+}
+
+var userKinds = map[string]metrics.UserKind{
+	"beam:metric:user:sum_int64:v1":          metrics.UserCounter,
+	"beam:metric:user:latest_int64:v1":       metrics.UserGauge,
+	"beam:metric:user:distribution_int64:v1": metrics.UserDistribution,
+}
+
+const (
+	elementCount = "beam:metric:element_count:v1"
+	totalMillis  = "beam:metric:ptransform_execution_time:total_msecs:v1"
+)
+
+// take reads a report, whose values count from the bundle's start.
+func (b *bundle) take(report []*pipepb.MonitoringInfo, now time.Time) {
+	elements, user := map[string]int64{}, map[metrics.UserMetric]metrics.UserValue{}
+	for _, info := range report {
+		labels := info.GetLabels()
+		kind, isUsers := userKinds[info.GetUrn()]
+		switch transform := labels["PTRANSFORM"]; {
+		case info.GetUrn() == elementCount:
+			id := labels["PCOLLECTION"]
+			elements[id] = max(elements[id], numbers(info)[0])
+		case info.GetUrn() == totalMillis && b.asked:
+			if millis := numbers(info)[0]; millis > b.millis[transform] {
+				b.millis[transform], b.entered = millis, transform
+			}
+		case isUsers && labels["NAMESPACE"] != metrics.Namespace: // Ours are in /metrics already.
+			m := metrics.UserMetric{Kind: kind, Step: b.stepName(transform), Namespace: labels["NAMESPACE"], Name: labels["NAME"]}
+			user[m] = userValue(kind, numbers(info), user[m])
+		}
+	}
+	for m, value := range user {
+		m.Record(b.user[m], value)
+	}
+	if b.still = b.reports > 0 && maps.Equal(elements, b.elements); !b.still {
+		b.moved, b.stall = now, stall{}
+	}
+	b.elements, b.user, b.reports = elements, user, b.reports+1
+}
+
+// numbers decodes a metric's payload, which has four integers at most.
+func numbers(info *pipepb.MonitoringInfo) (n [4]int64) {
+	for i, payload := 0, bytes.NewReader(info.GetPayload()); i < len(n) && payload.Len() > 0; i++ {
+		n[i], _ = coder.DecodeVarInt(payload) // The harness of this process has just encoded it.
+	}
+	return n
+}
+
+// userValue adds a payload to other, which is what the step's other transforms have of the same metric.
+func userValue(kind metrics.UserKind, n [4]int64, other metrics.UserValue) metrics.UserValue {
+	switch {
+	case kind == metrics.UserCounter:
+		return metrics.UserValue{Sum: other.Sum + n[0]}
+	case kind == metrics.UserGauge:
+		return metrics.UserValue{Sum: n[1]} // Its time comes first.
+	case other.Count == 0:
+		return metrics.UserValue{Count: n[0], Sum: n[1], Min: n[2], Max: n[3]}
+	default:
+		return metrics.UserValue{Count: other.Count + n[0], Sum: other.Sum + n[1], Min: min(other.Min, n[2]), Max: max(other.Max, n[3])}
+	}
+}
+
+// stage is empty until the harness has fetched it, which is after its first bundle has begun.
+func (b *bundle) stage() *stage {
+	if s := b.worker.stages[b.stageID]; s != nil {
+		return s
+	}
+	return new(stage)
+}
+
+func (b *bundle) stepName(transform string) string {
+	if step, found := b.stage().stepOf[transform]; found {
+		return b.worker.job.Steps[step].Name
+	}
+	return transform
+}
+
+func (b *bundle) addCountsTo(total counts) {
+	for collection, ids := range b.stage().counted {
+		for _, id := range ids {
+			total[id] += b.elements[collection]
+		}
+	}
+}

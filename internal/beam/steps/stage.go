@@ -1,0 +1,48 @@
+package steps
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
+)
+
+// A stage is the steps that run in one bundle.
+type stage struct {
+	// counted says, for each of its collections, which of the graph's counts that collection's elements add to.
+	counted map[string][]string
+	// stepOf has the index of the step of each of its transforms that has one.
+	stepOf map[string]int
+}
+
+var (
+	// A runner names the parts that it makes of a transform after that transform, as in ee5_pwr or s3/Extract.
+	namedAfter = regexp.MustCompile(`[es]\d+`)
+	// Flink gives each copy of a collection a number.
+	copyOfCollection = regexp.MustCompile(`^(n\d+)(:\d+)?$`)
+)
+
+func newStage(g *Graph, descriptor *fnpb.ProcessBundleDescriptor) *stage {
+	s := &stage{counted: map[string][]string{}, stepOf: map[string]int{}}
+	for id, t := range descriptor.GetTransforms() {
+		urn, own := t.GetSpec().GetUrn(), namedAfter.FindString(id)
+		if strings.HasPrefix(urn, "beam:runner:") { // What enters or leaves the stage is counted where it is made.
+			continue
+		}
+		if step := g.stepOf(own); step >= 0 {
+			s.stepOf[id] = step
+		}
+		// Of the parts of a splittable DoFn, only the first takes its elements.
+		if !strings.Contains(urn, ":sdf_") || strings.Contains(urn, ":sdf_pair_with_restriction:") {
+			input := t.GetInputs()["i0"]
+			s.counted[input] = append(s.counted[input], own)
+		}
+		for _, output := range t.GetOutputs() {
+			if match := copyOfCollection.FindStringSubmatch(output); match != nil && !slices.Contains(s.counted[output], match[1]) {
+				s.counted[output] = append(s.counted[output], match[1])
+			}
+		}
+	}
+	return s
+}

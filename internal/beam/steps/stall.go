@@ -1,0 +1,108 @@
+package steps
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/beampubsub/beampubsub/internal/status"
+	"github.com/beampubsub/beampubsub/internal/status/stacks"
+)
+
+const (
+	execPackage    = "github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/exec."
+	harnessPackage = "github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/harness."
+)
+
+// A stall is a call in which a bundle has stayed, with no element moving. It is none without a stack.
+type stall struct {
+	since time.Time
+	// step is -1 if the graph has no step for the call.
+	step int
+	// stack ends with the call, and leaves out how Beam came to make it.
+	stack stacks.Stack
+	// onRunner says that the call waits for the runner: to take its output, or to give it input or state.
+	onRunner bool
+}
+
+// findStall looks for the call that a bundle is in, whose counts have not moved.
+//
+// Beam notes which transform an element has entered, but not that it has left it again. So
+// the stack decides, and that note only tells apart two steps that have the same function.
+func (b *bundle) findStall(snapshot stacks.Snapshot, now time.Time) {
+	stack := snapshot.Find(b.mark, execPackage)
+	found := stall{since: b.moved, step: -1}
+	for i := 0; i < len(stack) && found.step < 0; i++ {
+		if found.step = b.stepOfFrame(stack[i]); found.step >= 0 {
+			// A DoFn's method may have called others of its type.
+			end := i + 1
+			for end < len(stack) && b.stepOfFrame(stack[end]) == found.step {
+				end++
+			}
+			found.stack = stack[:end]
+		}
+	}
+	if found.step < 0 && stack.Index(execPackage+"(*ParDo)") >= 0 { // As in a job whose submitter sent no graph.
+		found.stack = stack[:stack.Index(execPackage)]
+	}
+	found.onRunner = found.stack.Index(harnessPackage) >= 0
+	switch earlier := b.stall; {
+	case len(found.stack) == 0: // It waits for input.
+		found.stack, b.moved = nil, now
+	case earlier.stack != nil && (earlier.step != found.step || earlier.call() != found.call()): // As from one step's FinishBundle to the next's.
+		found.since, b.moved = now, now
+	}
+	b.stall = found
+}
+
+func (s stall) call() string { return s.stack[len(s.stack)-1].Function }
+
+// stepOfFrame returns the step of the bundle's stage whose code a frame is, or -1.
+func (b *bundle) stepOfFrame(frame stacks.Frame) int {
+	function, found := plain(frame.Function), -1
+	for transform, step := range b.stage().stepOf {
+		isItsCode := slices.ContainsFunc(b.worker.job.Steps[step].Transforms, func(t Transform) bool {
+			return t.Code != "" && (function == plain(t.Code) || strings.HasPrefix(function, plain(t.Code)+"."))
+		})
+		switch {
+		case !isItsCode:
+		case transform == b.entered:
+			return step
+		case found < 0 || step < found:
+			found = step
+		}
+	}
+	return found
+}
+
+var typeArguments, decorations = regexp.MustCompile(`\[.*\]`), strings.NewReplacer("(*", "", ")", "", "%2e", ".")
+
+// plain spells the name of a frame, such as main.(*sumFn[...]).ProcessElement, as that of a type would begin.
+func plain(function string) string {
+	return decorations.Replace(typeArguments.ReplaceAllString(function, ""))
+}
+
+func (s stall) stepName(g *Graph) string {
+	if s.step < 0 {
+		return path.Base(s.call())
+	}
+	return g.Steps[s.step].Name
+}
+
+func (s stall) problem(g *Graph, now time.Time) status.Problem {
+	name, age := s.stepName(g), status.Span(now.Sub(s.since))
+	p := status.Problem{Kind: status.Waiting, Since: s.since, Step: name, Stack: s.stack.String()}
+	switch call := s.stack[len(s.stack)-1]; {
+	case s.onRunner:
+		p.What = fmt.Sprintf("Step %s has waited %s for the runner, as it does when a later step or a checkpoint is stuck.", name, age)
+	case s.step >= 0 && g.Steps[s.step].Ours:
+		p.What = fmt.Sprintf("Step %s has been in one call for %s. It waits for its calls or writes, and holds up the steps before it.", name, age)
+	default:
+		p.Kind = status.Hang
+		p.What = fmt.Sprintf("Step %s hangs: it has been in one call for %s, at %s:%d, and has put nothing out.", name, age, path.Base(call.File), call.Line)
+	}
+	return p
+}

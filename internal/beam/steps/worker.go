@@ -1,0 +1,160 @@
+package steps
+
+import (
+	"context"
+	"runtime/pprof"
+	"strings"
+	"sync"
+	"time"
+
+	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
+
+	"github.com/beampubsub/beampubsub/internal/status/stacks"
+)
+
+const (
+	askEvery = time.Second
+	// askAfter is longer than the turn of an idle read, so a healthy job is never asked.
+	askAfter = 1500 * time.Millisecond
+	// askPrefix begins the ID of each of our requests. The rest is the bundle's.
+	askPrefix = "beampubsub-progress-"
+)
+
+// A Worker follows the instructions of one harness.
+type Worker struct {
+	// Asks are requests for the harness. [Worker.Answered] knows their answers.
+	Asks <-chan *fnpb.InstructionRequest
+
+	job     *job
+	stages  map[string]*stage
+	bundles map[string]*bundle
+	failed  bool
+}
+
+type workerKey struct{}
+
+// Watch follows a worker of g's job until ctx ends. The harness must run with the context that it returns.
+func Watch(ctx context.Context, g *Graph) (context.Context, *Worker) {
+	asks := make(chan *fnpb.InstructionRequest)
+	w := &Worker{Asks: asks, stages: map[string]*stage{}, bundles: map[string]*bundle{}}
+	w.job = join(g, w)
+	go func() {
+		defer w.close()
+		for tick := time.Tick(askEvery); ; {
+			select {
+			case <-tick:
+			case <-ctx.Done():
+				return
+			}
+			for _, request := range w.look(time.Now()) {
+				select {
+				case asks <- request:
+				case <-ctx.Done():
+				}
+			}
+		}
+	}()
+	return context.WithValue(ctx, workerKey{}, w), w
+}
+
+func (w *Worker) close() {
+	w.job.mu.Lock()
+	defer w.job.mu.Unlock()
+	for id := range w.bundles {
+		w.end(id)
+	}
+	w.job.leave(w)
+}
+
+// Fetched takes in a stage that the harness has been given.
+func (w *Worker) Fetched(descriptor *fnpb.ProcessBundleDescriptor) {
+	s := newStage(w.job.Graph, descriptor)
+	w.job.mu.Lock()
+	defer w.job.mu.Unlock()
+	w.stages[descriptor.GetId()] = s
+}
+
+// BeginBundle must be called on the goroutine that is about to run a bundle, and marks
+// that one. It does nothing in a worker that is not watched, and never blocks.
+func BeginBundle(ctx context.Context, request *fnpb.InstructionRequest) context.Context {
+	w, watched := ctx.Value(workerKey{}).(*Worker)
+	if !watched {
+		return ctx
+	}
+	b := &bundle{worker: w, stageID: request.GetProcessBundle().GetProcessBundleDescriptorId(), mark: stacks.NewMark(), began: time.Now()}
+	ctx = b.mark.In(ctx)
+	pprof.SetGoroutineLabels(ctx)
+	w.job.mu.Lock()
+	defer w.job.mu.Unlock()
+	w.bundles[request.GetInstructionId()] = b
+	return ctx
+}
+
+// Answered takes in a response of the harness. It reports whether that is to one of
+// Asks, and so not for the runner. cause finds the one line that matters in an error.
+func (w *Worker) Answered(response *fnpb.InstructionResponse, cause func(trace string) error) (ours bool) {
+	id, ours := strings.CutPrefix(response.GetInstructionId(), askPrefix)
+	w.job.mu.Lock()
+	defer w.job.mu.Unlock()
+	b := w.bundles[id]
+	switch {
+	case b == nil:
+	case ours:
+		if report := response.GetProcessBundleProgress().GetMonitoringInfos(); len(report) > 0 {
+			b.take(report, time.Now())
+		}
+		b.asked = false
+	case response.GetError() == "":
+		b.take(response.GetProcessBundle().GetMonitoringInfos(), time.Now())
+		w.end(id)
+	default:
+		// The first failure ends the worker, and with it the other bundles.
+		if !w.failed {
+			w.job.failures.Note(cause(response.GetError()))
+		}
+		w.failed = true
+		w.end(id)
+	}
+	return ours
+}
+
+func (w *Worker) end(id string) {
+	w.bundles[id].addCountsTo(w.job.counts)
+	delete(w.bundles, id)
+}
+
+// look finds the calls in which bundles are stuck, and returns a request for each bundle that lasts.
+func (w *Worker) look(now time.Time) (requests []*fnpb.InstructionRequest) {
+	var still []*bundle
+	w.job.mu.Lock()
+	for id, b := range w.bundles {
+		if b.still {
+			still = append(still, b)
+		}
+		if !b.asked && now.Sub(b.began) >= askAfter {
+			if b.asked = true; b.millis == nil {
+				b.millis = map[string]int64{}
+			}
+			requests = append(requests, &fnpb.InstructionRequest{
+				InstructionId: askPrefix + id,
+				Request:       &fnpb.InstructionRequest_ProcessBundleProgress{ProcessBundleProgress: &fnpb.ProcessBundleProgressRequest{InstructionId: id}},
+			})
+		}
+	}
+	w.job.mu.Unlock()
+
+	snapshot := sync.OnceValue(stacks.Take) // Neither this nor a log is waited for under the lock.
+	for _, b := range still {
+		stacks := snapshot()
+		w.job.mu.Lock()
+		if b.still {
+			b.findStall(stacks, now)
+		}
+		s := b.stall
+		w.job.mu.Unlock()
+		if s.stack != nil && !s.onRunner {
+			b.alarm.Check(s.stepName(w.job.Graph), s.since, now, s.stack.String)
+		}
+	}
+	return requests
+}
