@@ -5,8 +5,10 @@ import (
 	"testing"
 	"time"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
@@ -110,14 +112,19 @@ func TestRelayStopsOnTimeInSilence(t *testing.T) {
 // The emulator answers no ping, so a client that waits for one reconnects after 15 s.
 func TestIdleRelayLogsNothing(t *testing.T) {
 	t.Parallel()
-	const idle = 20 * time.Second
+	// In place of pings the relay probes with empty extensions, at least 750 ms apart.
+	const probes = 20
 	s := newScene(t, setting{job: relay, emulator: true})
 	p := s.start(roomyBudget)
 	s.send(1)
 	s.settle()
 	logged, streams := p.Stderr(), s.input().StreamsOpened
 
-	time.Sleep(idle)
+	front := broker.FrontAt(s.Addr())
+	before := front.Calls(broker.ModifyAckDeadline)
+	s.Eventually("the relay to probe for longer than it would wait for a ping", func() bool {
+		return front.Calls(broker.ModifyAckDeadline) > before+probes || p.Stderr() != logged || s.input().StreamsOpened > streams
+	})
 	if since := strings.TrimPrefix(p.Stderr(), logged); since != "" {
 		t.Errorf("an idle relay logged %q", since)
 	}
@@ -128,7 +135,7 @@ func TestIdleRelayLogsNothing(t *testing.T) {
 	s.send(1)
 	requireOnceEach(t, s.settle())
 	p.terminateCleanly()
-	t.Logf("it used %v of CPU in all, of which %v was idle", p.result().CPU, idle)
+	t.Logf("it used %v of CPU in all, with %d idle probes", p.result().CPU, probes)
 }
 
 func TestCountLosesNothingToKillsInOpenWindows(t *testing.T) {
@@ -177,6 +184,20 @@ func TestAKillLosesNothingWhoseWriteIsUnanswered(t *testing.T) {
 	}
 }
 
+// outlastLeases waits until the broker has let n leases run out, one after the
+// other, on a message of another subscription that nobody extends.
+func (s *scene) outlastLeases(n int) {
+	s.t.Helper()
+	const neglected = "neglected"
+	s.must(s.CreateSubscription(neglected, neglected, pubsubtest.AckDeadline(ackDeadline)))
+	s.Publish(neglected, pubsubtest.Text("never acked")...)
+	pull := &pubsubpb.PullRequest{Subscription: s.Subscription(neglected), MaxMessages: 1}
+	s.Eventually("leases that nobody extends to run out", func() bool {
+		s.must(broker.FrontAt(s.Addr()).Do(s.t.Context(), broker.Pull, pull, nil))
+		return s.Stats(neglected).Redelivered >= n
+	})
+}
+
 func TestStalledSinkCausesNoRedelivery(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -195,7 +216,7 @@ func TestStalledSinkCausesNoRedelivery(t *testing.T) {
 			p := s.start(roomyBudget)
 			s.Eventually("the sink to stall", func() bool { return hang.Hits() > 0 })
 
-			time.Sleep(3 * ackDeadline)
+			s.outlastLeases(2)
 			stalled := s.input()
 			hang.Heal()
 			s.settle()
