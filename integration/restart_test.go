@@ -120,7 +120,12 @@ func BenchmarkFailedJob(b *testing.B) {
 			}
 			emit(m)
 			if seen == messages {
-				time.AfterFunc(500*time.Millisecond, func() { s.send(1) }) // In a later bundle.
+				go func() {
+					// Only leases that outlive their bundle are extended, so a later bundle reads this one.
+					if broker.Await(b.Context(), func() bool { return s.input().Extended >= messages }) == nil {
+						s.send(1)
+					}
+				}()
 			}
 			return nil
 		}))

@@ -63,8 +63,13 @@ func TestABundleLeavesItsPublishesToAHoldThatAStopAwaits(t *testing.T) {
 	if stats := j.Stats("in-sub"); stats.Acked > 0 {
 		t.Fatalf("acked before it was published: %+v", stats)
 	}
-	time.AfterFunc(time.Second, hang.Heal)
-	if err := stop(); err != nil {
+	stopped := make(chan error, 1)
+	go func() { stopped <- stop() }()
+	j.Eventually("the read to stop", func() bool { return j.Stats("in-sub").OpenStreams == 0 })
+	extended := j.Stats("in-sub").Extended
+	j.Eventually("the stop to wait so long that it extends a lease", func() bool { return j.Stats("in-sub").Extended > extended || len(stopped) > 0 })
+	hang.Heal()
+	if err := <-stopped; err != nil {
 		t.Fatal(err)
 	}
 	if stats := j.Stats("in-sub"); stats.Acked != 3 || len(j.Drain("out-sub")) != 3 {

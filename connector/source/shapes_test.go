@@ -307,15 +307,20 @@ func TestAReadWithASideInputClosesWindows(t *testing.T) {
 	}
 }
 
-func blockUntilDone(ctx context.Context, _ []byte) { <-ctx.Done() }
+func callHook(ctx context.Context, _ []byte) error { return ctx.Value(jobKey{}).(*job).hook(ctx, "") }
 
-func init() { register.Function2x0(blockUntilDone) }
+func init() { register.Function2x1(callHook) }
 
 func TestAStoppedBoundedPipelineSaysThatItIsUnfinished(t *testing.T) {
 	j := newJob(t)
-	beam.ParDo0(j.scope, blockUntilDone, beam.Impulse(j.scope))
-	stopped, stop := context.WithTimeout(t.Context(), time.Second)
+	stopped, stop := context.WithCancel(j.context())
 	defer stop()
+	j.hook = func(ctx context.Context, _ string) error {
+		stop()
+		<-ctx.Done()
+		return nil
+	}
+	beam.ParDo0(j.scope, callHook, beam.Impulse(j.scope))
 	err := pipelines.Run(stopped, j.pipeline, pipelines.ShutdownTimeout(time.Hour))
 	if !errors.Is(err, pipelines.ErrInterrupted) {
 		t.Errorf("got %v", err)

@@ -48,6 +48,8 @@ type fakeCluster struct {
 	ownDisk bool
 	// unanswered is how many submissions the job server will lose.
 	unanswered int
+	// listings is how often Flink was asked for its jobs.
+	listings int
 }
 
 type fakeJob struct {
@@ -155,6 +157,7 @@ func (c *fakeCluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, `[{"key":"execution.checkpointing.dir","value":%q}]`, "file://"+c.dir)
 		return
 	case "/jobs/overview":
+		c.listings++
 		_ = json.NewEncoder(w).Encode(map[string][]*fakeJob{"jobs": append([]*fakeJob{}, c.known...)})
 		return
 	case "/savepoint-disposal", "/savepoint-disposal/":

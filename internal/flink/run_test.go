@@ -163,10 +163,10 @@ func TestJobOnItsWayToFlinkIsAwaited(t *testing.T) {
 	if err := os.RemoveAll(onDisk(job.latest)); err != nil { // It has not run yet.
 		t.Fatal(err)
 	}
-	c.do(func() { c.known, c.handingOver, job.State, job.polls = nil, "orders", "RUNNING", 0 })
+	c.do(func() { c.known, c.handingOver, c.listings, job.State, job.polls = nil, "orders", 0, "RUNNING", 0 })
 	c.start(windowed(time.Minute))
-	arrival := time.AfterFunc(time.Second, func() { c.do(func() { c.known = append(c.known, job) }) })
-	defer arrival.Stop()
+	c.await("the submitter to miss the job again and again", func() bool { return c.listings >= 3 || len(c.submitted) > 1 })
+	c.do(func() { c.known = append(c.known, job) })
 	c.await("an attach", func() bool { return job.polls > 0 || len(c.submitted) > 1 })
 	if c.do(func() {}); job.polls == 0 {
 		t.Error("a second copy was submitted")
