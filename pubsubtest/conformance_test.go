@@ -85,7 +85,7 @@ func conform(t *testing.T, server *pubsubtest.Server, expected func(difference) 
 	for _, d := range differences {
 		t.Run(d.name, func(t *testing.T) {
 			t.Parallel()
-			if got := d.probe(newScene(t, server, d.options...), expected(d)); got != expected(d) {
+			if got := d.probe(newScene(t, server, d.options...)); got != expected(d) {
 				t.Errorf("got %q, want %q", got, expected(d))
 			}
 		})

@@ -3,7 +3,7 @@ package pubsubtest_test
 import (
 	"context"
 	"fmt"
-	"time"
+	"sync"
 
 	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/google/go-cmp/cmp"
@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/testing/protocmp"
+
+	"github.com/beampubsub/beampubsub/internal/testkit/broker"
 )
 
 func nackRedelivers(s *scene) {
@@ -100,10 +102,30 @@ func deadStreamsTakeNothing(s *scene) {
 	st.receive(40)
 }
 
+// startPull returns once the server has a Pull that finds no message, and wait gives its result.
+func (s *scene) startPull(ctx context.Context) (wait func() ([]*pb.ReceivedMessage, error)) {
+	s.Helper()
+	arrivals := broker.FrontAt(s.server.Addr()).Inject(broker.Rule{Method: broker.Pull, Resource: s.sub}) // It only counts.
+	defer arrivals.Heal()
+	var (
+		pulling  sync.WaitGroup
+		response *pb.PullResponse
+		err      error
+	)
+	pulling.Go(func() { response, err = s.Pull(ctx, &pb.PullRequest{Subscription: s.sub, MaxMessages: 10}) })
+	s.await(func() bool { return arrivals.Hits() > 0 })
+	s.wantPayloads(s.pullNow(10)) // A round trip, behind that Pull.
+	return func() ([]*pb.ReceivedMessage, error) {
+		pulling.Wait()
+		return response.GetReceivedMessages(), err
+	}
+}
+
 func cancelledPullTakesNothing(s *scene) {
 	ctx, cancel := context.WithCancel(s.ctx)
-	defer time.AfterFunc(patience(false), cancel).Stop()
-	_, err := s.Pull(ctx, &pb.PullRequest{Subscription: s.sub, MaxMessages: 10})
+	wait := s.startPull(ctx)
+	cancel()
+	_, err := wait()
 	s.wantCode(err, codes.Canceled)
 	s.wantPayloads(s.pullNow(10)) // A round trip, behind the cancellation.
 	// Enough calls to span several of the emulator's looks at a waiting Pull.
@@ -115,14 +137,11 @@ func cancelledPullTakesNothing(s *scene) {
 }
 
 func pullWaitsForMessage(s *scene) {
-	defer time.AfterFunc(patience(false), func() {
-		if err := s.tryPublish(&pb.PubsubMessage{Data: []byte("late")}); err != nil && s.ctx.Err() == nil {
-			s.Error(err)
-		}
-	}).Stop()
-	response, err := s.Pull(s.ctx, &pb.PullRequest{Subscription: s.sub, MaxMessages: 10})
+	wait := s.startPull(s.ctx)
+	s.publish("", "late")
+	received, err := wait()
 	s.check(err)
-	s.wantPayloads(response.ReceivedMessages, "late")
+	s.wantPayloads(received, "late")
 }
 
 func deletionEndsStreams(s *scene) {

@@ -14,13 +14,12 @@ import (
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
-// difference is a point on which the two servers disagree. Its probe says what
-// a server did, and uses what is expected only to choose how long to wait.
+// difference is a point on which the two servers disagree. Its probe says what a server did.
 type difference struct {
 	name             string
 	broker, emulator string
 	options          options
-	probe            func(s *scene, expected string) string
+	probe            func(s *scene) string
 }
 
 var differences = []difference{
@@ -76,8 +75,8 @@ func verdict(err error) string {
 	return err.Error()
 }
 
-func publishing(messages ...*pb.PubsubMessage) func(*scene, string) string {
-	return func(s *scene, _ string) string { return verdict(s.tryPublish(messages...)) }
+func publishing(messages ...*pb.PubsubMessage) func(*scene) string {
+	return func(s *scene) string { return verdict(s.tryPublish(messages...)) }
 }
 
 func withAttribute(key, value string) *pb.PubsubMessage {
@@ -96,32 +95,46 @@ func withKey(key string) *pb.PubsubMessage {
 	return &pb.PubsubMessage{Data: []byte("x"), OrderingKey: key}
 }
 
-func hugeAck(s *scene, _ string) string {
+func hugeAck(s *scene) string {
 	s.publish("", "x")
 	received := s.pull(1)
 	return verdict(s.ack(slices.Repeat(received, 1+(512<<10)/len(received[0].AckId))...))
 }
 
-func flowControl(s *scene, expected string) string {
-	st := s.open(&pb.StreamingPullRequest{MaxOutstandingMessages: 1})
+func flowControl(s *scene) string {
+	st := s.open(&pb.StreamingPullRequest{MaxOutstandingMessages: 1, ProtocolVersion: 1})
 	s.publish("", "first")
 	st.receive(1)
 	s.publish("", "second")
-	return choose(st.responds(expected == "ignored"), "ignored", "enforced")
+	// An answer to a ping may overtake a message, so one is not enough.
+	for range 10 {
+		s.check(st.Send(&pb.StreamingPullRequest{}))
+		response, open := <-st.responses
+		if !open {
+			s.Fatalf("the stream ended: %v", st.err)
+		}
+		if len(response.ReceivedMessages) > 0 {
+			return "ignored"
+		}
+	}
+	return "enforced"
 }
 
-func ping(s *scene, expected string) string {
+func ping(s *scene) string {
 	st := s.openLive(&pb.StreamingPullRequest{ProtocolVersion: 1})
 	s.check(st.Send(&pb.StreamingPullRequest{}))
-	return choose(st.responds(expected == "answered"), "answered", "not answered")
+	s.check(st.CloseSend()) // The server ends the stream once it has dealt with the ping.
+	_, answered := <-st.responses
+	s.check(st.end())
+	return choose(answered, "answered", "not answered")
 }
 
-func filtering(s *scene, _ string) string {
+func filtering(s *scene) string {
 	s.check(s.tryPublish(withAttribute("other", "v"), withAttribute("wanted", "v")))
 	return choose(s.pull(1)[0].Message.Attributes["wanted"] == "v", "applied", "ignored")
 }
 
-func orderedNack(s *scene, _ string) string {
+func orderedNack(s *scene) string {
 	s.publish("k", "1", "2", "3")
 	received := s.pull(3)
 	s.check(s.ack(received[0]))
@@ -137,20 +150,20 @@ func orderedNack(s *scene, _ string) string {
 	}
 }
 
-func repeatedAck(s *scene, _ string) string {
+func repeatedAck(s *scene) string {
 	s.publish("", "x")
 	received := s.pull(1)
 	s.check(s.ack(received...))
 	return verdict(s.ack(received...))
 }
 
-func shuffledAcks(s *scene, _ string) string {
+func shuffledAcks(s *scene) string {
 	s.publish("k", "1", "2")
 	received := s.pull(2)
 	return verdict(s.ack(received[1], received[0]))
 }
 
-func shortExpiration(s *scene, _ string) string {
+func shortExpiration(s *scene) string {
 	_, err := s.CreateSubscription(s.ctx, &pb.Subscription{
 		Name: s.sub + "-2", Topic: s.topic, ExpirationPolicy: &pb.ExpirationPolicy{Ttl: durationpb.New(time.Hour)},
 	})

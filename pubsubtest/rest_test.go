@@ -164,14 +164,14 @@ func restServesSchemas(s *scene) {
 	s.rest("DELETE", name, "")
 }
 
-func formContentType(s *scene, _ string) string {
+func formContentType(s *scene) string {
 	httpStatus, _ := s.send("PUT", "/v1/"+s.topic+"-2", "application/x-www-form-urlencoded", `{"labels": {"a": "b"}}`)
 	return choose(httpStatus == http.StatusOK, "accepted", "refused")
 }
 
 // publishingJSON publishes a message, given as it is to be sent.
-func publishingJSON(message string) func(*scene, string) string {
-	return func(s *scene, _ string) string {
+func publishingJSON(message string) func(*scene) string {
+	return func(s *scene) string {
 		httpStatus, _ := s.send("POST", "/v1/"+s.topic+":publish", "application/json", `{"messages": [`+message+`]}`)
 		return choose(httpStatus == http.StatusOK, "accepted", "refused")
 	}

@@ -190,25 +190,6 @@ func (st *stream) receive(n int) (received []*pb.ReceivedMessage) {
 	return received
 }
 
-// patience is how long to wait for an answer. Absence can only be shown by
-// waiting, so it is short for one that is not expected, and long for one that is.
-func patience(expected bool) time.Duration {
-	if expected {
-		return 30 * time.Second
-	}
-	return 300 * time.Millisecond
-}
-
-// responds reports whether another response comes.
-func (st *stream) responds(expected bool) bool {
-	select {
-	case _, open := <-st.responses:
-		return open
-	case <-time.After(patience(expected)):
-		return false
-	}
-}
-
 // end waits for the stream to end. EOF is nil.
 func (st *stream) end() error {
 	for range st.responses {

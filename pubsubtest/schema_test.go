@@ -167,25 +167,25 @@ func avroBinaryIsJudged(s *scene) {
 	})
 }
 
-func validating(fieldType string, encoding pb.Encoding, payload string) func(*scene, string) string {
-	return func(s *scene, _ string) string { return s.validate(fieldType, encoding, payload) }
+func validating(fieldType string, encoding pb.Encoding, payload string) func(*scene) string {
+	return func(s *scene) string { return s.validate(fieldType, encoding, payload) }
 }
 
-func protobufSchema(s *scene, _ string) string {
+func protobufSchema(s *scene) string {
 	_, err := s.schemas().ValidateSchema(s.ctx, &pb.ValidateSchemaRequest{
 		Parent: project, Schema: &pb.Schema{Type: pb.Schema_PROTOCOL_BUFFER, Definition: `syntax = "proto3"; message M {}`},
 	})
 	return verdict(err)
 }
 
-func refusalCause(s *scene, _ string) string {
+func refusalCause(s *scene) string {
 	name, _ := s.createSchema(orderV1)
 	s.check(s.setSchema(&pb.SchemaSettings{Schema: name, Encoding: pb.Encoding_JSON}))
 	refusal := status.Convert(s.tryPublish(&pb.PubsubMessage{Data: []byte(`{"cents": true}`)}))
 	return choose(strings.Contains(fmt.Sprint(refusal.Message(), refusal.Details()), "cents"), "names the field", "gives no cause")
 }
 
-func revisionOrder(s *scene, _ string) string {
+func revisionOrder(s *scene) string {
 	name, revisions := s.createSchema(orderV1, orderV2)
 	listed, err := s.schemas().ListSchemaRevisions(s.ctx, &pb.ListSchemaRevisionsRequest{Name: name})
 	s.check(err)

@@ -126,26 +126,25 @@ func pushCanBeUnwrapped(s *scene) {
 	}
 }
 
-func pullFromPush(s *scene, _ string) string {
+func pullFromPush(s *scene) string {
 	s.pushTo(&pb.PushConfig{}, 0)
 	//nolint:staticcheck // A test server's immediate answer is exact.
 	_, err := s.Pull(s.ctx, &pb.PullRequest{Subscription: s.sub, MaxMessages: 1, ReturnImmediately: true})
 	return choose(err == nil, "accepted", "refused")
 }
 
-func retryBackoff(s *scene, expected string) string {
-	st := s.open(&pb.StreamingPullRequest{})
+func retryBackoff(s *scene) string {
 	s.publish("", "x")
-	s.check(s.modify(0, st.receive(1)...))
-	return choose(st.responds(expected == "ignored"), "ignored", "backs off")
+	s.check(s.modify(0, s.pull(1)...))
+	return choose(len(s.pullNow(1)) > 0, "ignored", "backs off")
 }
 
-func updateLabels(s *scene, _ string) string {
+func updateLabels(s *scene) string {
 	_, err := s.update(&pb.Subscription{Labels: map[string]string{"a": "b"}}, "labels")
 	return verdict(err)
 }
 
-func updateSnapshot(s *scene, _ string) string {
+func updateSnapshot(s *scene) string {
 	changed := &pb.Snapshot{Name: s.createSnapshot(), Labels: map[string]string{"a": "b"}}
 	got, err := s.UpdateSnapshot(s.ctx, &pb.UpdateSnapshotRequest{Snapshot: changed, UpdateMask: mask("labels")})
 	if err == nil && got.Labels["a"] != "b" {
@@ -154,7 +153,7 @@ func updateSnapshot(s *scene, _ string) string {
 	return verdict(err)
 }
 
-func detach(s *scene, _ string) string {
+func detach(s *scene) string {
 	st := s.openLive(&pb.StreamingPullRequest{})
 	_, err := s.DetachSubscription(s.ctx, &pb.DetachSubscriptionRequest{Subscription: s.sub})
 	if err == nil {
