@@ -67,6 +67,9 @@ func TestReplayPrintsAnyNameAsTextAndItsHintCanBePasted(t *testing.T) {
 		t.Run(logFormat, func(t *testing.T) {
 			w, dir := newWorld(t), t.TempDir()
 			if err := os.WriteFile(filepath.Join(dir, name), []byte(lines[0]+lines[3]), 0o600); err != nil {
+				if os.Getenv("CI") != "" {
+					t.Fatal(err)
+				}
 				t.Skip("this file system takes no such name:", err)
 			}
 			replay := "replay --topic dst --log-format " + logFormat + " " + dir
