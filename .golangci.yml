@@ -47,6 +47,7 @@ linters:
       analyze-types: true
       forbid:
         - {pattern: '^subscriber\.Subscriber\.(Ack|Nack|StartOver)$', msg: package acks decides every ack and nack}
+        - {pattern: '^time\.Sleep$', msg: "tests wait for a condition, or use testing/synctest"}
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -55,6 +56,9 @@ linters:
       - std-error-handling
     rules:
       - {path: ^internal/(read/acks|client/subscriber)/, linters: [forbidigo]}
+      # Only tests may not sleep, and those of internal packages do so on synctest's clock.
+      - {path-except: _test\.go$, linters: [forbidigo], text: time\.Sleep}
+      - {path: ^internal/, linters: [forbidigo], text: time\.Sleep}
 formatters:
   enable:
     - gofmt

@@ -74,10 +74,10 @@ func churn(t *testing.T, round, messages int) balance {
 		r.await("traffic flowed", func() bool { return s.balance().Lost <= stallAt || s.balance().Corrupt > 0 })
 		resume := proxy.stall()
 		s.Publish(inTopic, pubsubtest.Text(numbers[half-rest:]...)...)
-		time.Sleep(stall + time.Duration(100+random.IntN(400))*time.Millisecond)
+		time.Sleep(stall + time.Duration(100+random.IntN(400))*time.Millisecond) //nolint:forbidigo // The stall's length is the fault.
 		// What was held back flows for a moment, as a cut connection would hide its state.
 		resume()
-		time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
+		time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond) //nolint:forbidigo // The seed picks the moment of the cut.
 		proxy.stop()()
 	}
 	r.awaitAcked()

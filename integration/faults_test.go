@@ -168,7 +168,7 @@ func (r *rehearsal) interrupt(random *rand.Rand, end func()) {
 	end()
 	r.replace()
 	if random.IntN(3) == 0 {
-		time.Sleep(time.Duration(random.IntN(150)) * time.Millisecond)
+		time.Sleep(time.Duration(random.IntN(150)) * time.Millisecond) //nolint:forbidigo // The seed picks the moment of the signal.
 		end()
 		r.replace()
 	}

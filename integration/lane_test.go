@@ -54,7 +54,7 @@ func (l *lane) slow(b brake) (release func()) {
 func (l *lane) write(to io.Writer, data []byte) error {
 	for len(data) > 0 {
 		pass, pause := l.next(len(data))
-		time.Sleep(pause)
+		time.Sleep(pause) //nolint:forbidigo // This is what makes the link slow.
 		if _, err := to.Write(data[:pass]); err != nil {
 			return err
 		}

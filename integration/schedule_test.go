@@ -145,7 +145,7 @@ func (r *rehearsal) run() {
 func (r *rehearsal) live(d time.Duration) {
 	for ; d > 0; d -= beat {
 		r.send(1 + r.traffic.IntN(burstMessages))
-		time.Sleep(min(d, beat))
+		time.Sleep(min(d, beat)) //nolint:forbidigo // It paces the traffic and the seeded faults.
 		r.requireNoEarlyAck()
 		r.healUntil(time.Now())
 		r.supervise()

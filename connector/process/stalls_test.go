@@ -18,7 +18,7 @@ func TestASubtaskThatFailuresHoldUpIsLessPatientForAWhile(t *testing.T) {
 		if spent, other := s.longestPatience("a"), s.longestPatience("b"); spent != shortPatience || other != 0 {
 			t.Errorf("it has %v, and another subtask %v", spent, other)
 		}
-		if time.Sleep(checkpointTimeout + time.Second); s.longestPatience("a") != 0 {
+		if time.Sleep(checkpointTimeout + time.Second); s.longestPatience("a") != 0 { //nolint:forbidigo // The clock is synctest's.
 			t.Error("its patience has not come back")
 		}
 	})
