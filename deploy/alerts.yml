@@ -28,6 +28,13 @@ groups:
           summary: "A job on {{ $labels.instance }} keeps failing and starting again."
           runbook: docs/runbook.md#beampubsubjobrestarting
 
+      - alert: BeamPubSubStepStuck
+        expr: beampubsub_step_call_seconds > 120
+        labels: {severity: critical}
+        annotations:
+          summary: "Step {{ $labels.step }} on {{ $labels.instance }} has been in one call for {{ $value | humanizeDuration }}."
+          runbook: docs/runbook.md#beampubsubstepstuck
+
   - name: beampubsub-source
     rules:
       - alert: BeamPubSubSourceUnreachable

@@ -58,6 +58,21 @@ tests:
               runbook: docs/runbook.md#beampubsubjobrestarting
       - {alertname: BeamPubSubJobRestarting, eval_time: 38m}
 
+  - name: a step hangs from the first minute on, and another has slow calls
+    interval: 1m
+    input_series:
+      - {series: 'beampubsub_step_call_seconds{instance="bad",step="main.price"}', values: 0 0+60x10}
+      - {series: 'beampubsub_step_call_seconds{instance="slow",step="main.price"}', values: 0 50 110 20 80 0 60}
+    alert_rule_test:
+      - {alertname: BeamPubSubStepStuck, eval_time: 3m}
+      - alertname: BeamPubSubStepStuck
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad, step: main.price}
+            exp_annotations:
+              summary: Step main.price on bad has been in one call for 3m 0s.
+              runbook: docs/runbook.md#beampubsubstepstuck
+
   - name: a source outage, and a blip
     interval: 1m
     input_series:

@@ -17,7 +17,7 @@ func TestTheOperationsPageExplainsEveryMetricAndNoOther(t *testing.T) {
 	}
 	// An explanation is a row of a table: the name, its type, and what it means.
 	unmatched := map[string]bool{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `(beampubsub_\\w+)` \\| (?:counter|gauge|histogram) \\| \\S.+ \\|$").FindAllSubmatch(page, -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| `(beampubsub_\\w+)` \\| (?:counter|gauge|histogram|summary) \\| \\S.+ \\|$").FindAllSubmatch(page, -1) {
 		unmatched[string(row[1])] = true
 	}
 

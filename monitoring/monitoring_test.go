@@ -51,7 +51,8 @@ func TestTheFirstScrapeHasTheResidueAtZero(t *testing.T) {
 		"\nbeampubsub_restarts_total 0\n",
 		"\ngo_goroutines ", "\nprocess_start_time_seconds ")
 	wantPage(t, "/residue", http.StatusOK, "[]")
-	wantPage(t, "/", http.StatusOK, "/readyz")
+	wantPage(t, "/", http.StatusOK, `href="readyz"`)
+	wantPage(t, "/status", http.StatusOK, `"problems": [`, `"reads": []`, `"steps": []`)
 	wantPage(t, "/metric", http.StatusNotFound)
 }
 

@@ -28,8 +28,7 @@ func servePage(w http.ResponseWriter, _ *http.Request) {
 	_, _ = html.WriteTo(w) // Fails only if the client has gone.
 }
 
-// longCalls collects how long each step has been in its current call. Only a
-// step that is in a long one has a series, so their number stays small.
+// longCalls collects how long each step has been in its current call.
 type longCalls struct{}
 
 var callSeconds = prometheus.NewDesc(metrics.Namespace+"_step_call_seconds", "How long a step has been in one call.", []string{"step"}, nil)
@@ -39,9 +38,8 @@ func (longCalls) Describe(ch chan<- *prometheus.Desc) { ch <- callSeconds }
 func (longCalls) Collect(ch chan<- prometheus.Metric) {
 	longest := map[string]float64{}
 	for _, step := range status.Now().Steps {
-		if name := metrics.SafeLabel(step.Name); step.CallSeconds >= status.LongCall.Seconds() {
-			longest[name] = max(longest[name], step.CallSeconds)
-		}
+		name := metrics.SafeLabel(step.Name) // Two jobs can have steps of one name.
+		longest[name] = max(longest[name], step.CallSeconds)
 	}
 	for step, seconds := range longest {
 		ch <- prometheus.MustNewConstMetric(callSeconds, prometheus.GaugeValue, seconds, step)

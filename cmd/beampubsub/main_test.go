@@ -220,7 +220,7 @@ func TestDemoTellsItsStory(t *testing.T) {
 	t.Parallel()
 	r := expect(t, testbinary.Start(t, "demo").Wait(2*time.Minute), exitClean)
 	story := r.Stdout
-	for _, next := range []string{"Orders flow", "abandoned_total 0", "The broker hangs", "overruns its budget", "restarts", "shutdowns_abandoned_total 1", "Lost: 0. Altered: 0."} {
+	for _, next := range []string{"Watch it at http://127.0.0.1:", "Orders flow", "abandoned_total 0", "The broker hangs", "Pub/Sub does not answer", "overruns its budget", "restarts", "shutdowns_abandoned_total 1", "Lost: 0. Altered: 0."} {
 		var found bool
 		if _, story, found = strings.Cut(story, next); !found {
 			t.Fatalf("want %q next in\n%s", next, r.Stdout)

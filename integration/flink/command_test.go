@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/http"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/beampubsub/beampubsub/connector"
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
+	"github.com/beampubsub/beampubsub/internal/status"
 	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
@@ -48,6 +51,13 @@ func TestRelayCommandCopiesOnBothTaskManagers(t *testing.T) {
 		received := s.metric(p, "beampubsub_source_messages_received_total")
 		if t.Logf("task manager %d received %v", i, received); received == 0 {
 			t.Errorf("task manager %d did none of the work", i)
+		}
+		var r status.Report
+		if err := json.Unmarshal(fetch(t, http.MethodGet, strings.TrimSuffix(p.metricsURL, "metrics")+"status"), &r); err != nil {
+			t.Fatal(err)
+		}
+		if len(r.Steps) != 2 || r.Steps[0].Name != "source.Read" || *r.Steps[1].In != int64(received) || r.Reads[0].Received != int64(received) {
+			t.Errorf("task manager %d does not show its own part: %+v", i, r)
 		}
 	}
 	relay.Signal(syscall.SIGTERM)

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"sync"
 	"time"
+
+	"github.com/beampubsub/beampubsub/internal/metrics"
 )
 
 const (
@@ -24,6 +26,7 @@ type Failures struct {
 	count       int
 	first, last time.Time
 	cause       string
+	acked       int64 // All that the process had acked at the last failure.
 }
 
 // WatchFailures returns Failures, which must be closed.
@@ -47,7 +50,7 @@ func (f *Failures) Note(cause error) {
 	if now.Sub(f.last) >= failuresShownFor {
 		f.count, f.first = 0, now
 	}
-	f.count, f.last = f.count+1, now
+	f.count, f.last, f.acked = f.count+1, now, metrics.Totals().Acked
 	f.cause = Quote(errors.New(rowKey.ReplaceAllString(cause.Error(), "(on a row of ")))
 }
 
@@ -58,7 +61,7 @@ func (f *Failures) addTo(r *Report) {
 	switch {
 	case ago >= failuresShownFor:
 		return
-	case ago >= justFailed:
+	case ago >= justFailed || metrics.Totals().Acked > f.acked:
 		kind = Restarted
 	}
 	what := fmt.Sprintf("The job failed %s ago, and restarts after each failure", Span(ago))

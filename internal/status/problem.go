@@ -28,7 +28,7 @@ const (
 	Standby     Kind = "standby"
 	Recovering  Kind = "recovering" // Windows wait for the messages that the last run held.
 	LateInput   Kind = "late_input"
-	Restarted   Kind = "restarted" // The job failed a while ago.
+	Restarted   Kind = "restarted" // The job has failed, and runs again.
 	SilentInput Kind = "silent_input"
 )
 

@@ -27,7 +27,7 @@ type Step struct {
 	Job    int      `json:"job"`
 	Name   string   `json:"name"`
 	Inputs []string `json:"inputs,omitempty"`
-	// Resources are the subscriptions, topics or folder that it reads or writes.
+	// Resources are the subscriptions and topics that it reads or writes.
 	Resources []string `json:"resources,omitempty"`
 	// In and Out are nil for a step that takes or gives no elements.
 	In  *int64 `json:"in,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/graphx"
 	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
 )
 
@@ -14,6 +15,9 @@ type stage struct {
 	counted map[string][]string
 	// stepOf has the index of the step of each of its transforms that has one.
 	stepOf map[string]int
+	// feeder has the transform that makes the main input of each transform, and isParDo those that call a DoFn for each element.
+	feeder  map[string]string
+	isParDo map[string]bool
 }
 
 var (
@@ -24,12 +28,19 @@ var (
 )
 
 func newStage(g *Graph, descriptor *fnpb.ProcessBundleDescriptor) *stage {
-	s := &stage{counted: map[string][]string{}, stepOf: map[string]int{}}
+	s := &stage{counted: map[string][]string{}, stepOf: map[string]int{}, feeder: map[string]string{}, isParDo: map[string]bool{}}
+	maker := map[string]string{}
+	for id, t := range descriptor.GetTransforms() {
+		for _, output := range t.GetOutputs() {
+			maker[output] = id
+		}
+	}
 	for id, t := range descriptor.GetTransforms() {
 		urn, own := t.GetSpec().GetUrn(), namedAfter.FindString(id)
 		if strings.HasPrefix(urn, "beam:runner:") { // What enters or leaves the stage is counted where it is made.
 			continue
 		}
+		s.feeder[id], s.isParDo[id] = maker[t.GetInputs()["i0"]], urn == graphx.URNParDo || strings.Contains(urn, ":sdf_process_")
 		if step := g.stepOf(own); step >= 0 {
 			s.stepOf[id] = step
 		}
@@ -45,4 +56,14 @@ func newStage(g *Graph, descriptor *fnpb.ProcessBundleDescriptor) *stage {
 		}
 	}
 	return s
+}
+
+// parDosTo returns a transform, if it is a ParDo, and the ParDos that its elements have passed in the stage.
+func (s *stage) parDosTo(id string) (parDos []string) {
+	for ; id != ""; id = s.feeder[id] {
+		if s.isParDo[id] {
+			parDos = append(parDos, id)
+		}
+	}
+	return parDos
 }

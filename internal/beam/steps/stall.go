@@ -28,18 +28,15 @@ type stall struct {
 	onRunner bool
 }
 
-// findStall looks for the call that a bundle is in, whose counts have not moved.
-//
-// Beam notes which transform an element has entered, but not that it has left it again. So
-// the stack decides, and that note only tells apart two steps that have the same function.
+// findStall looks for the call that a bundle is in, whose counts have not moved: the innermost one of any step's code.
 func (b *bundle) findStall(snapshot stacks.Snapshot, now time.Time) {
 	stack := snapshot.Find(b.mark, execPackage)
 	found := stall{since: b.moved, step: -1}
 	for i := 0; i < len(stack) && found.step < 0; i++ {
-		if found.step = b.stepOfFrame(stack[i]); found.step >= 0 {
+		if found.step = b.stepAt(stack[i:]); found.step >= 0 {
 			// A DoFn's method may have called others of its type.
 			end := i + 1
-			for end < len(stack) && b.stepOfFrame(stack[end]) == found.step {
+			for end < len(stack) && b.stepAt(stack[end:]) == found.step {
 				end++
 			}
 			found.stack = stack[:end]
@@ -60,19 +57,31 @@ func (b *bundle) findStall(snapshot stacks.Snapshot, now time.Time) {
 
 func (s stall) call() string { return s.stack[len(s.stack)-1].Function }
 
-// stepOfFrame returns the step of the bundle's stage whose code a frame is, or -1.
-func (b *bundle) stepOfFrame(frame stacks.Frame) int {
-	function, found := plain(frame.Function), -1
-	for transform, step := range b.stage().stepOf {
-		isItsCode := slices.ContainsFunc(b.worker.job.Steps[step].Transforms, func(t Transform) bool {
+// Each ParDo that a call lies within has one such frame on the stack.
+var parDoFrame = regexp.MustCompile(`/exec\.\(\*ParDo\)\.(StartBundle|processSingleWindow|ProcessTimers|FinishBundle)$`)
+
+// stepAt returns the step of the bundle's stage whose code the first frame of a stack is, or -1.
+//
+// Several steps can have the same code. The right one has as many ParDos before it as the
+// stack shows. It is also the one that an element last entered, or has emitted to that one.
+func (b *bundle) stepAt(stack stacks.Stack) int {
+	stage, function := b.stage(), plain(stack[0].Function)
+	found, best := -1, -1
+	for transform, step := range stage.stepOf {
+		if !slices.ContainsFunc(b.worker.job.Steps[step].Transforms, func(t Transform) bool {
 			return t.Code != "" && (function == plain(t.Code) || strings.HasPrefix(function, plain(t.Code)+"."))
-		})
-		switch {
-		case !isItsCode:
-		case transform == b.entered:
-			return step
-		case found < 0 || step < found:
-			found = step
+		}) {
+			continue
+		}
+		signs := 0
+		if depth := len(slices.DeleteFunc(slices.Clone(stack), func(f stacks.Frame) bool { return !parDoFrame.MatchString(f.Function) })); depth == len(stage.parDosTo(transform)) {
+			signs += 2
+		}
+		if transform == b.entered || slices.Contains(stage.parDosTo(b.entered), transform) {
+			signs++
+		}
+		if signs > best || signs == best && step < found {
+			found, best = step, signs
 		}
 	}
 	return found

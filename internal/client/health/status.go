@@ -24,7 +24,7 @@ func AddProblems(r *status.Report) {
 		case errors.Is(o.Err, errAwaited):
 			p.What = fmt.Sprintf("The job has not started, since the %s %s is missing or cannot be reached. It has waited for %s.", o.Kind, o.Resource, status.Span(age))
 		default:
-			p.What = fmt.Sprintf("Pub/Sub cannot be reached for the %s %s, so the network or the service is down. It has not answered for %s: %s", o.Kind, o.Resource, status.Span(age), status.Quote(o.Err))
+			p.What = fmt.Sprintf("Pub/Sub does not answer for the %s %s, so the network or the service is down: %s", o.Kind, o.Resource, status.Quote(o.Err))
 		}
 		r.Add(p)
 	}

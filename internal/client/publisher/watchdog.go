@@ -81,7 +81,7 @@ func (h *watchdog) watch() {
 		case h.answers != mark || h.timer == nil:
 		case left > 0:
 			h.timer.Reset(left)
-		case h.cause == nil:
+		case h.cause == nil || status.Code(h.cause) == codes.Canceled: // A call is cancelled by our own redial, which says nothing of the service.
 			h.link.Down(fmt.Errorf("no answer for %v", h.patience))
 		default:
 			s := status.Convert(h.cause)
