@@ -98,8 +98,8 @@ func TestAnAlarmLogsAtGrowingIntervals(t *testing.T) {
 	slog.SetDefault(slog.New(slog.NewTextHandler(&log, nil)))
 	synctest.Test(t, func(*testing.T) {
 		var a Alarm
-		for _, seconds := range []time.Duration{500, 29, 31} { // Three calls, one after the other.
-			for began := time.Now(); time.Since(began) <= seconds*time.Second; time.Sleep(time.Second) {
+		for _, length := range []time.Duration{500 * time.Second, 29 * time.Second, 31 * time.Second} { // Three calls, one after the other.
+			for began := time.Now(); time.Since(began) <= length; time.Sleep(time.Second) {
 				a.Check("main.slow", began, time.Now(), func() string { return "frames" })
 			}
 		}

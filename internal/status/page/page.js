@@ -15,6 +15,6 @@ async function refresh() {
   } catch {
     document.getElementById("gone").hidden = false;
   }
-  setTimeout(refresh, 1000);
+  setTimeout(refresh, 2000);
 }
-setTimeout(refresh, 1000);
+setTimeout(refresh, 2000);
