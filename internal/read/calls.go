@@ -12,10 +12,12 @@ import (
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
-// This file has a turn's part in the calls of its steps, which may outlast it.
+// This file has what a turn does about its steps' calls, such as those of
+// process.Map, which may outlast the turn.
 
 const (
-	// slowCall is how long a call's message stays in flow control. As much again may wait outside it.
+	// slowCall is how long a call's message stays in flow control. Slower calls are set
+	// aside, up to a second flow-control limit's worth.
 	slowCall = 2 * time.Second
 	// windowsPatience is how long a window that could close waits for a call.
 	windowsPatience = 10 * time.Second
@@ -43,10 +45,12 @@ func (t *turn) emitFinishedCalls() (end acks.TurnEnd, err error) {
 	return end, err
 }
 
-// stepsOwn takes the mark off a later step's error. Marked a second time, it would no longer say whether a restart can help.
+// stepsOwn takes the mark of [worker.Fail] off a later step's error. Marked a second
+// time, the error would no longer say whether a restart can help.
 func stepsOwn(err error) error { return cmp.Or(worker.FailureIn(err.Error()), err) }
 
-// passSlowCalls lets other messages and windows go on without those whose calls take long.
+// passSlowCalls keeps the messages whose calls take long from holding up other
+// messages, and windows.
 func (t *turn) passSlowCalls() {
 	for _, f := range t.feeds {
 		f.ledger.SetAsideCalls(time.Now().Add(-slowCall), acks.Load{Messages: t.MaxMessages, Bytes: t.MaxBytes})

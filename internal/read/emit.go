@@ -24,10 +24,11 @@ var (
 )
 
 // read emits messages until the turn is over. It takes a third of the flow-control
-// limit at most, so that one turn's are written and another's arrive while it runs.
+// limit at most, so that the last turn's messages can be written, and the next
+// turn's arrive, while this one runs.
 func (t *turn) read(callsOpen bool) error {
 	for _, counter := range []beam.Counter{emittedCount, lateCount, DuplicateCount} {
-		counter.Inc(t.ctx, 0) // So that a job reports each of them.
+		counter.Inc(t.ctx, 0) // So that the job reports the counter even at zero.
 	}
 	if !t.stopped.Load() && !t.draining() {
 		if ledger, suspect := t.quarantine.Trial(); ledger != nil {
@@ -128,7 +129,7 @@ func (t *turn) take(f *feed) error {
 	f.spareAttempts(t.bundle.Job(), batch.Messages[0].DeliveryAttempt)
 	switch t.batches++; {
 	case !t.clock.Waiting():
-	case t.clock.Full() || t.metStopAfter(): // It may take no more, but must still find the messages that it waits for.
+	case t.clock.Full() || t.metStopAfter(): // The read may take no new messages, but must still find those that the last run held.
 		batch = f.ledger.PutOff(batch, func(m *connector.Message) bool { return t.clock.Knows(f.clock, m) })
 	case t.IDAttribute != "":
 		batch = f.ledger.PutOff(batch, func(m *connector.Message) bool { return !t.clock.AwaitsFirstCopy(f.clock, m) })
@@ -139,7 +140,8 @@ func (t *turn) take(f *feed) error {
 	return t.emitBatch(f, batch)
 }
 
-// emitBatch gets through one message at least.
+// emitBatch emits a batch until the turn is over, but deals with one message at
+// least. The rest is read again.
 func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 	if t.taken.Messages == 0 {
 		t.timer.Reset(busyTurn)
@@ -160,7 +162,7 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		f.metrics.Late.Add(float64(late))
 		f.metrics.Duplicates.Add(float64(duplicates))
 	}()
-	now, metBefore := time.Now(), t.metStopAfter() // If so, the batch has only messages that it waits for.
+	now, metBefore := time.Now(), t.metStopAfter() // Past StopAfter, the batch has only messages that the last run held.
 	for i := 0; i < len(batch.Messages) && (i == 0 || !t.over.Load() && t.metStopAfter() == metBefore); i++ {
 		m := &batch.Messages[i]
 		t.tickets.Next()
@@ -185,7 +187,8 @@ func (t *turn) emitBatch(f *feed, batch subscriber.Batch) error {
 		if place.Waits {
 			t.tickets.DueAt(place.Due)
 		}
-		// The record does not show whether a write that outlasted its bundle was finished.
+		// A repeat is left out, unless a write may outlast its bundle: the record does not
+		// show whether such a write was finished.
 		if t.emitted++; place.Repeat && !t.Plan.Outlasts {
 			continue
 		}

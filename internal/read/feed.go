@@ -32,14 +32,15 @@ type feed struct {
 	stamper eventtime.Stamper
 	// hasPolicy says that this attempt or an earlier one has seen a dead-letter policy.
 	hasPolicy *atomic.Bool
-	// putOffUntil is by when the messages that a start put off can come again. It is not idle before.
+	// putOffUntil is the time by which the messages that were put off at a start can
+	// come again. Until then the subscription does not count as idle.
 	putOffUntil time.Time
-	// confirm tells the record which of its acks have been answered.
+	// confirm tells the progress record which of the feed's acks have been answered.
 	confirm func()
 	// stopping reports whether the job was asked to stop.
 	stopping func() bool
-	// keep reports whether it has left the subscriber to the job's next attempt, so
-	// that the restart uses up no delivery attempt. kept says so afterwards.
+	// keep leaves the subscriber to the job's next attempt if it can, so that the
+	// restart uses up no delivery attempt. It reports whether it did, and sets kept.
 	keep func() bool
 	kept atomic.Bool
 
@@ -52,7 +53,7 @@ var errKept = errors.New("the job has failed, and its subscriber is kept for the
 func (r *Reader) openFeed(ctx context.Context, in Input) (f *feed, err error) {
 	b := worker.BundleOf(ctx)
 	var longestExtension time.Duration
-	if !in.Temporary || r.Plan.Recorded() || r.Plan.Exact { // Otherwise no later run reads it.
+	if !in.Temporary || r.Plan.Recorded() || r.Plan.Exact { // Otherwise no later run reads this subscription.
 		longestExtension = r.clock.LongestExtension(r.removesRedeliveries())
 	}
 	job, name := b.Job(), r.feedName(in.Subscription)
@@ -96,7 +97,8 @@ func (r *Reader) openFeed(ctx context.Context, in Input) (f *feed, err error) {
 	return f, nil
 }
 
-// oftenDelivered is the delivery attempt from which a policy's least maximum leaves two more.
+// oftenDelivered is the delivery attempt from which a message is at risk. A
+// dead-letter policy may allow as few as five.
 const oftenDelivered = 3
 
 func retainsFrom(job *worker.Job) (attempt int) {
@@ -106,7 +108,8 @@ func retainsFrom(job *worker.Job) (attempt int) {
 	return 0
 }
 
-// spareAttempts keeps a job that fails from using up a policy's attempts, given those of a message that it has taken.
+// spareAttempts keeps a failing job from using up a dead-letter policy's attempts.
+// attempt is the delivery attempt of a message just taken, and zero with no policy.
 func (f *feed) spareAttempts(job *worker.Job, attempt int) {
 	f.hasPolicy.Store(attempt > 0)
 	if attempt >= oftenDelivered && attempt >= f.Policy().Attempts-2 {
@@ -114,7 +117,8 @@ func (f *feed) spareAttempts(job *worker.Job, attempt int) {
 	}
 }
 
-// openNote gives no file to a worker that Dataflow started.
+// openNote opens the note of the subscription's messages in hand. On a worker that
+// Dataflow started, the note has no file.
 func openNote(ctx context.Context, to connector.Connection, subscription string) *inhand.Note {
 	path := ""
 	if worker.BundleOf(ctx).Runner.NeedsPlan {

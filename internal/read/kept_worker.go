@@ -13,7 +13,7 @@ import (
 // another without a word, and drains by truncating restrictions. This file has
 // a reader look after itself under such a runner.
 
-// keptWorker is a reader's state for that. The reader's turns lock guards it.
+// keptWorker is a reader's state under such a runner. The reader's turns lock guards it.
 type keptWorker struct {
 	// drainEnds is when a drain stops waiting for commits. It is zero before one.
 	drainEnds time.Time
@@ -45,8 +45,9 @@ func (t *turn) runOnKeptWorker() (more bool, err error) {
 	return more, err
 }
 
-// handBackIfUnused covers a read that has moved away. No further bundle here
-// would commit its last ones, whose messages would stay leased until MaxLease.
+// handBackIfUnused hands the reader's messages back if no turn comes for ParkAfter,
+// as when the read has moved to another worker. Nothing here would commit its last
+// bundles, so their messages would stay leased until MaxLease.
 func (r *Reader) handBackIfUnused() {
 	if r.kept.unused != nil {
 		r.kept.unused.Stop()

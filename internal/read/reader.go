@@ -73,7 +73,7 @@ type Input struct {
 // Reader is what one element of a read's DoFn keeps on a worker from turn to turn.
 type Reader struct {
 	Config
-	name string // Among the worker's readers, and the start of its feeds' names.
+	name string // Unique among the worker's readers. Its feeds' names begin with it.
 	wake chan struct{}
 
 	// turns guards the rest, in case a runner retries a turn that is still running.
@@ -82,16 +82,19 @@ type Reader struct {
 	clock      *clock.Clock
 	quarantine *quarantine.Quarantine
 	kept       keptWorker
-	// expected is the position of the next turn, unless the runner goes back. Zero is any.
+	// expected is the position of the next turn, unless the runner goes back. It is zero
+	// before the first turn.
 	expected int64
 	emitted  int
 	// resumed says that an earlier attempt has had turns, and so may have counted messages that it did not ack.
 	resumed bool
-	// saidTooEarly is for the one line that tells why a drain waits.
+	// saidTooEarly logs, once, why a drain waits.
 	saidTooEarly sync.Once
-	// first is the feed that the next turn starts with, so that each gets its share.
+	// first is the feed that was taken from last. The feeds go round, across turns too,
+	// so that each gets its share.
 	first int
-	// takenWhileBusy is what it has emitted since the steps after a shuffle last caught up.
+	// takenWhileBusy is what the reader has emitted since the steps after a shuffle last
+	// caught up.
 	takenWhileBusy acks.Load
 
 	// stopped is set once the reader has stopped pulling, and emittedAll once its last output is committed.
@@ -173,7 +176,7 @@ func (r *Reader) wakeUp() {
 	}
 }
 
-// moveTo starts the turn at position at, whose residual is next.
+// moveTo starts the turn at position at, and expects the following turn at next.
 func (r *Reader) moveTo(at, next int64) {
 	for _, f := range r.feeds {
 		// At any other position the runner has dropped what the last turns emitted.
@@ -207,7 +210,9 @@ func (r *Reader) stop() {
 
 func (r *Reader) metStopAfter() bool { return r.StopAfter > 0 && r.emitted >= r.StopAfter }
 
-// hasEnough is false while the windows that its end would close lack messages of an earlier run, or the next run would count some again.
+// hasEnough reports whether the read has met StopAfter and may end. It may not while
+// its open windows lack messages of an earlier run, or the next run would count some
+// again.
 func (r *Reader) hasEnough() bool {
 	return r.metStopAfter() && !r.clock.MustWait() && r.tooEarlyBy() == 0
 }

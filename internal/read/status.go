@@ -11,14 +11,16 @@ import (
 // notableQuiet is how long a subscription must bring nothing before the status says so.
 const notableQuiet = 30 * time.Second
 
-// observeRates must be called about once a second, or rates are taken over a longer time.
+// observeRates returns the feed's counts and rates. Call it about once a second, or
+// the rates are taken over a longer time.
 func (f *feed) observeRates(now time.Time) (r status.Read) {
 	r.Received, r.Acked = int64(metrics.Value(f.metrics.Received)), int64(metrics.Value(f.metrics.Acked))
 	r.ReceivedPerSecond, r.AckedPerSecond = f.received.Observe(r.Received, now), f.acked.Observe(r.Acked, now)
 	return r
 }
 
-// addStatus runs on any goroutine, while a turn may be stuck.
+// addStatus adds the feed to r. It runs on any goroutine, and must not wait for a
+// turn, which may be stuck.
 func (f *feed) addStatus(r *status.Report) {
 	read := f.observeRates(r.Time)
 	read.Subscription, read.Watermark, read.Unacked = f.Name(), f.clock.Status(r), f.ledger.Status(r)

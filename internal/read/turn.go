@@ -21,9 +21,9 @@ import (
 )
 
 const (
-	// A turn ends busyTurn after its first message, which bounds how long acks
-	// and a stop wait, or after EmptyTurn without one, which bounds how long the
-	// watermark and a checkpoint do. Each turn costs the runner a bundle.
+	// A turn ends busyTurn after its first message, which bounds how long acks and a
+	// stop wait. With no message it ends after EmptyTurn, which bounds how long the
+	// watermark and a checkpoint wait. Each turn costs the runner a bundle.
 	busyTurn  = 200 * time.Millisecond
 	EmptyTurn = time.Second
 	// pausedTurn is the length of a turn that takes no messages.
@@ -39,7 +39,7 @@ type Request struct {
 	At, Next int64
 	// Truncated says that the runner is draining the read by its restriction.
 	Truncated bool
-	// Fresh says that it is the first turn of a job.
+	// Fresh says that this is the first turn of a job.
 	Fresh     bool
 	Watermark mtime.Time
 	Emit      func(beam.EventTime, typex.PaneInfo, connector.Message)
@@ -48,7 +48,7 @@ type Request struct {
 }
 
 // A turn is one call of the DoFn: the reader emits for a while, and then lets the
-// runner commit that.
+// runner commit the output.
 type turn struct {
 	*Reader
 	Request
@@ -56,7 +56,7 @@ type turn struct {
 	bundle  *worker.Bundle
 	tickets *acks.Turn
 	clocks  []*clock.Feed
-	// letters are those of the messages whose timestamps are unusable.
+	// letters are the dead letters of this turn.
 	letters deadletters.Group
 
 	timer *time.Timer
@@ -65,9 +65,10 @@ type turn struct {
 	over atomic.Bool
 
 	taken acks.Load
-	// batches counts what it has got from subscribers.
+	// batches counts the batches that the turn has got from subscribers.
 	batches int
-	// passed counts the messages that every step has taken, and finished those that it is done with.
+	// passed counts the messages whose emit has returned. finished counts those that
+	// have been through every step, calls included.
 	passed, finished int
 	// callsLeft says that some call is unfinished, and not given up by a stop.
 	callsLeft bool

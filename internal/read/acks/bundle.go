@@ -7,8 +7,8 @@ import (
 )
 
 // A Bundle is how the steps that are fused with a read hold its messages. Behind a
-// shuffle or another source it has none, and a step must finish within the bundle.
-// It is for the goroutine that runs the bundle.
+// shuffle or another source there are no such messages, and a step must finish
+// within the bundle. It is for the goroutine that runs the bundle.
 type Bundle struct {
 	// Reader names the reader whose turn it is. It is empty with no read.
 	Reader string
@@ -24,9 +24,9 @@ type Bundle struct {
 
 	// commit holds the messages that were emitted in this bundle, or whose calls were.
 	commit       *Hold
-	tickets      []*Ticket // Those that its own turns issued.
+	tickets      []*Ticket // The tickets that this bundle's turns issued.
 	byCheckpoint bool
-	turn         *Turn // Nil outside one.
+	turn         *Turn // Nil outside a turn.
 	callers      []func(TurnEnd) error
 }
 
@@ -42,7 +42,7 @@ func (b *Bundle) awaitCommit(running *worker.Bundle) {
 		case !succeeded:
 			ending.Fail()
 		case b.NeedsCheckpoint() && !ending.ended.Load():
-			b.commit = b.Hold(Checkpoint) // That is a long way off, and must not stall the stream.
+			b.commit = b.Hold(Checkpoint) // A checkpoint is a long way off, so leave flow control, or the stream would stall.
 			ending.Release()
 		}
 	})

@@ -16,13 +16,16 @@ import (
 // A Step says how a step that is fused with a read may keep an element for a later
 // bundle. Package ackplan works it out. The zero value is the most careful guess.
 type Step struct {
-	// Traced says that each of its elements is made from the message that is being emitted, and no other.
+	// Traced says that each of the step's elements is made from the message that is
+	// being emitted, and no other.
 	Traced bool `json:",omitempty"`
-	// Apart says that no shuffle follows it, so the watermark need not wait. Sole says that
-	// every way to a shuffle leads through it, so a message that waits in it is in no window yet.
+	// Apart says that no shuffle follows the step, so the watermark need not wait for
+	// it. Sole says that every way to a shuffle leads through the step, so a message
+	// that waits there is in no window yet.
 	Apart bool `json:",omitempty"`
 	Sole  bool `json:",omitempty"`
-	// Retriable says that it is a user's, and keeps nothing for the bundle's end, so its error concerns one element.
+	// Retriable says that the step is a user's, and keeps nothing for the bundle's end,
+	// so its error concerns one element.
 	Retriable bool `json:",omitempty"`
 }
 
@@ -44,7 +47,8 @@ func NoteOrder(b *worker.Bundle, subscription string, ordered bool) {
 	worker.Lasted[order](b, subscription).unordered.Store(!ordered)
 }
 
-// IsOrdered reports whether m has an ordering key, unless its subscription is known not to follow those.
+// IsOrdered reports whether m has an ordering key, unless its subscription is known
+// to be unordered.
 func IsOrdered(b *worker.Bundle, m *connector.Message) bool {
 	return m.OrderingKey != "" && !worker.Lasted[order](b, m.Subscription).unordered.Load()
 }
@@ -53,14 +57,17 @@ func IsOrdered(b *worker.Bundle, m *connector.Message) bool {
 type Origin struct {
 	// Message is nil if there is none.
 	Message *connector.Message
-	// Data is that of the element, if the emitter's was a message.
+	// Data is the data of the latest element emitted for Message, if that element is a
+	// message too.
 	Data []byte
-	// Nth counts, from 1, what its emitter has emitted in this bundle.
+	// Nth numbers that element, from 1, among those that the read or the step has
+	// emitted in this bundle.
 	Nth int
 
 	span span
 	at   mtime.Time
-	// firstCall is for the first element that was made from it, and divided says that there are several.
+	// firstCall is the hold of the first element that was made from Message. divided
+	// says that several elements were.
 	firstCall *Hold
 	divided   bool
 }
@@ -76,7 +83,7 @@ func (o *Origin) Note() *inhand.Note {
 // call is what a Call hold keeps of its origin.
 type call struct {
 	message *connector.Message
-	// at is the time at which it holds the watermark, unless it is withdrawn from its windows.
+	// at is the time at which the call holds the watermark, unless its message is withdrawn.
 	at                       mtime.Time
 	blockingSince            time.Time
 	divided, sole, withdrawn bool
@@ -85,9 +92,10 @@ type call struct {
 // HoldForCall holds the origin of the nth element that a step has got in this bundle, so that its call
 // may end in a later one. End the hold with [Bundle.FinishCall].
 //
-// It returns nil if a step in between may have merged other messages into the element,
-// whose acks would not wait. Where the plan cannot tell, a message shows that none has if
-// its data is the very same, or if one element has come through for each that was emitted.
+// It returns nil if a step in between may have merged other messages into the
+// element, whose acks would not wait. Where the plan cannot tell, the element must
+// be a message with the origin's ID. It must also share the origin's data, or the
+// step must have got one element for each that was emitted.
 func (b *Bundle) HoldForCall(step Step, element any, nth int) *Hold {
 	o := &b.Emitting
 	if o.span.ticket == nil || o.Message == nil {
@@ -151,8 +159,9 @@ func (l *Ledger) SetAsideCalls(readBefore time.Time, room Load) {
 	}
 }
 
-// Withdraw offers each message that has held the watermark behind closed for longer than patience, and of which
-// nothing has got past its one open call. One that is taken out of its windows no longer holds the watermark.
+// Withdraw offers takeOut each message whose call has held the watermark behind
+// closed for longer than patience, if nothing made from the message has got past
+// that call. A message that takeOut accepts no longer holds the watermark.
 func (l *Ledger) Withdraw(closed mtime.Time, patience time.Duration, takeOut func(*connector.Message) bool) {
 	for _, h := range l.calls {
 		switch {
@@ -161,7 +170,7 @@ func (l *Ledger) Withdraw(closed mtime.Time, patience time.Duration, takeOut fun
 			h.blockingSince = time.Now()
 		case time.Since(h.blockingSince) >= patience:
 			h.withdrawn = takeOut(h.message)
-			h.sole = h.withdrawn // It is asked only once.
+			h.sole = h.withdrawn // So that a message that takeOut refuses is not offered again.
 		}
 	}
 }
@@ -170,7 +179,7 @@ func (l *Ledger) Withdraw(closed mtime.Time, patience time.Duration, takeOut fun
 type Readmission struct {
 	Pane       typex.PaneInfo
 	Until, Due mtime.Time
-	// Counted says that another copy has taken its place.
+	// Counted says that a later delivery of the message has been counted meanwhile.
 	Counted bool
 }
 
@@ -190,18 +199,19 @@ func (b *Bundle) EmitCall(m *connector.Message, h *Hold, pane *typex.PaneInfo) (
 	return !place.Counted
 }
 
-// FinishCall ends the hold of a call whose result has been emitted. Its message
-// is one of this bundle's from now on.
+// FinishCall ends the hold of a call whose result has been emitted. From now on its
+// message waits for this bundle's commit.
 func (b *Bundle) FinishCall(h *Hold) {
 	if s := h.spans[0]; !slices.Contains(b.tickets, s.ticket) {
 		b.commit.extend(s)
 	}
 	h.ended.Store(true)
-	h.count(-1) // The commit holds it, so there is nothing to settle.
+	h.count(-1) // The commit holds the message, so there is nothing to settle.
 }
 
-// RefuseCall is FinishCall for a message that is to be handed back, and no other with it.
-// It must have no duplicates, and no ordering key that the subscription follows.
+// RefuseCall is FinishCall for a message that is to be handed back, and no other
+// with it. The message must have no duplicates, and no ordering key that the
+// subscription follows.
 func (b *Bundle) RefuseCall(h *Hold) {
 	s := h.spans[0]
 	b.FinishCall(h)

@@ -8,8 +8,8 @@ import (
 // A Reason says what a hold waits for.
 type Reason int
 
-// While a message is held for one of the first four, its data or what is made
-// from it is in memory, and so it counts against flow control.
+// While a message is held for one of the first four reasons, its data or what is
+// made from it is in memory, and so the message counts against flow control.
 const (
 	Commit     Reason = iota // The end of its bundle, and on Prism the commit that follows at once.
 	Call                     // A call of process.Map or the retry of a step, and the emitting of its result.
@@ -76,7 +76,7 @@ func (h *Hold) count(change int32) {
 // Release says that the work is safe.
 func (h *Hold) Release() { Release(h) }
 
-// Release releases several holds, whose messages can then share a call.
+// Release releases several holds, so that their messages can be acked in one request.
 func Release(holds ...*Hold) {
 	var ledgers []*Ledger
 	for _, h := range holds {

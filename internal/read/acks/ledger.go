@@ -20,8 +20,9 @@ type Ledger struct {
 	Duplicates *dedupe.Memory
 	// Note, if set, is where steps say which messages they are working on.
 	Note *inhand.Note
-	// OnProgress and OnFail, if set, are called at each ack and failure, and must not block.
-	// An ack is no progress while an earlier publish is unanswered, which may fail for ever.
+	// OnProgress and OnFail, if set, are called at each ack and failure, and must not
+	// block. An ack does not count as progress while an earlier publish is unanswered,
+	// since that publish may fail in every attempt.
 	OnProgress, OnFail func()
 
 	// calls has the Call holds that may still be open.
@@ -34,7 +35,7 @@ type Ledger struct {
 	read    int64
 	ordered bool
 	failed  bool
-	overdue int // What the gauge has of this ledger's tickets.
+	overdue int // This ledger's share of the gauge of overdue bundles.
 }
 
 // Issue puts a batch on a new ticket, with one hold on all of it.
@@ -86,8 +87,9 @@ func (l *Ledger) enter(t *Ticket, batch subscriber.Batch) Load {
 	return size
 }
 
-// IsDuplicate reports whether the ID of m, the message at a position of t, has
-// been seen. It then waits for its first copy, since its ack may be that one's too.
+// IsDuplicate reports whether the ID of m, the message at a position of t, has been
+// seen. A duplicate's ack waits for its first copy's, since the two may be one
+// message, delivered twice.
 func (t *Ticket) IsDuplicate(position int, m *connector.Message, now time.Time) bool {
 	l := t.ledger
 	if l.Duplicates == nil {
@@ -120,8 +122,9 @@ func (t *Ticket) IsDuplicate(position int, m *connector.Message, now time.Time) 
 func (l *Ledger) settle() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// Tickets are reviewed when they have changed. On an ordered subscription so are all up
-	// to the last that could ack: to learn which keys wait, and since an ack frees later ones.
+	// A ticket is reviewed when it has changed. On an ordered subscription, so is every
+	// ticket up to the last that could ack: that shows which keys wait, and an ack may
+	// free later messages of its key.
 	inOrder, waiting := 0, map[uint64]bool{}
 	for i := 0; l.ordered && i < len(l.tickets); i++ {
 		if t := l.tickets[i]; len(t.pieces) > 0 && t.sharedFate() == ack {
@@ -191,7 +194,8 @@ func (l *Ledger) failFrom(t *Ticket) {
 	}
 }
 
-// handBack ends tickets without an ack. If they are not nacked, that is left to the subscriber.
+// handBack ends tickets without an ack. Unless nack is set, their leases are left to
+// the subscriber.
 func (l *Ledger) handBack(tickets []*Ticket, nack bool) {
 	var leases []*subscriber.Lease
 	for _, t := range tickets {
@@ -231,5 +235,5 @@ func (l *Ledger) Close() {
 	l.failed = true
 	l.handBack(l.tickets, false)
 	l.mu.Unlock()
-	l.Overdue() // It clears the gauge.
+	l.Overdue() // This clears the ledger's share of the gauge.
 }

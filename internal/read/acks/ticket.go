@@ -8,8 +8,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/client/subscriber"
 )
 
-// A Ticket stands for messages that were read one after the other. It keeps
-// nothing for each of them unless they part ways. Its ledger's lock guards it.
+// A Ticket stands for messages that were read one after the other. It keeps no state
+// for each message until their holds or fates differ. Its ledger's lock guards it.
 type Ticket struct {
 	ledger *Ledger
 	// first is the number of its first message, among all that its ledger has had.
@@ -22,22 +22,23 @@ type Ticket struct {
 
 	// shared are the holds on all its messages, and single those on some.
 	shared, single [reasons]int32
-	// messages is empty until they part ways.
+	// messages is empty until the messages' holds or fates differ.
 	messages []message
 	// keys has the hash of each message's ordering key, on an ordered subscription.
 	keys []uint64
-	// originals has the first copy of each duplicate, by its position, and
-	// duplicates the tickets that wait so for this one.
+	// originals has the first copy of each duplicate, by the duplicate's position.
+	// duplicates are the tickets whose duplicates have a first copy on this ticket.
 	originals  map[int]span
 	duplicates []*Ticket
-	// changed asks for a review, and handedBack says that no more will come.
+	// changed asks for a review. handedBack says that the ticket has ended without its acks.
 	changed, handedBack bool
 }
 
 // A piece is a lease on some of a ticket's messages.
 type piece struct {
 	lease *subscriber.Lease
-	// positions is nil while they are the n from start.
+	// The piece has n messages: those at positions, or those from start on while
+	// positions is nil.
 	start, n  int
 	positions []int32
 }
@@ -45,7 +46,7 @@ type piece struct {
 type message struct {
 	holds, holdsInMemory int32
 	fate                 fate
-	// refused says that it is to be handed back, alone.
+	// refused says that the message is to be handed back, alone.
 	refused bool
 }
 
@@ -124,8 +125,10 @@ func keyOf(m *connector.Message) uint64 {
 	return maphash.String(keySeed, m.OrderingKey) | 1
 }
 
-// isAcked is also true once the ticket is handed back, but so then are all that could ask,
-// and of a message that was refused, for which no duplicate may wait.
+// isAcked reports whether the message at a position has been acked. It is also true
+// once the ticket is handed back, which is safe since every ticket that waits for
+// this one is handed back too. And it is true of a refused message, for which no
+// duplicate may wait.
 func (t *Ticket) isAcked(position int) bool {
 	return len(t.pieces) == 0 || position < len(t.messages) && t.messages[position].fate >= ack
 }
@@ -230,7 +233,8 @@ func (t *Ticket) divide(p piece) map[fate]piece {
 	if len(positions[fates[0]]) == p.n {
 		return map[fate]piece{fates[0]: p}
 	}
-	// A lease that has run out gives none, but its messages keep their place on the ticket.
+	// Group gives no leases for a lease that has run out, but those messages keep their
+	// place on the ticket.
 	leases, pieces := subscriber.Group(t.ledger.From, p.lease, fates), map[fate]piece{}
 	for i, positions := range positions {
 		if len(positions) > 0 {

@@ -31,7 +31,8 @@ type Turn struct {
 	dues    []due
 }
 
-// BeginTurn must come before anything is emitted, since a step fails by panicking through emit.
+// BeginTurn starts a reader's turn. It must come before anything is emitted, since a
+// step fails by panicking through emit.
 func BeginTurn(running *worker.Bundle, reader string) *Turn {
 	b := Of(running)
 	if b.Reader = reader; b.commit == nil {
@@ -61,14 +62,15 @@ func (t *Turn) IsDuplicate(m *connector.Message, now time.Time) bool {
 	return t.current.ticket.IsDuplicate(t.current.from, m, now)
 }
 
-// Announce tells the steps that the current message is about to be emitted.
-// The watermark must not pass at until it has been through them.
+// Announce tells the steps that the current message is about to be emitted. The
+// watermark must not pass at until the message has been through them.
 func (t *Turn) Announce(m *connector.Message, at mtime.Time) {
 	t.emitted++
 	t.Emitting = Origin{Message: m, Data: m.Data, Nth: t.emitted, span: t.current, at: at}
 }
 
-// EndBatch puts the messages that Next has had, one at least, on the ticket. The rest is read again.
+// EndBatch puts the messages that Next has reached, one at least, on the ticket. The
+// rest is read again.
 func (t *Turn) EndBatch(batch subscriber.Batch) Load {
 	ticket := t.current.ticket
 	l := ticket.ledger

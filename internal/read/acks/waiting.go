@@ -7,10 +7,12 @@ import (
 	"github.com/beampubsub/beampubsub/internal/metrics"
 )
 
-// commitPatience is many checkpoint intervals.
+// commitPatience is how long a message waits for a checkpoint before it is overdue.
+// It spans several checkpoint intervals.
 const commitPatience = time.Minute
 
-// Held returns how many messages are held for a reason. One with two such holds of its own counts twice.
+// Held returns how many messages are held for a reason. A message with two such
+// holds of its own counts twice.
 func (l *Ledger) Held(reason Reason) (messages int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -39,7 +41,7 @@ func (t *Ticket) unsettled() (messages int) {
 }
 
 // Overdue returns how many messages have waited too long for a checkpoint. It
-// shows that in a gauge, and warns when it begins.
+// updates the gauge of overdue bundles, and warns when the first is overdue.
 func (l *Ledger) Overdue() (messages int) {
 	l.mu.Lock()
 	before, since := l.overdue, time.Now().Add(-commitPatience)

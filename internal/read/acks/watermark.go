@@ -12,10 +12,12 @@ import (
 
 // Dues has a read's Watermark holds, until the watermark of every write passes their times.
 type Dues struct {
-	// Postpone, if set, gives each hold a second time once its first has been passed.
-	// The first then shows only that a step with timers of processing time has got the messages.
+	// Postpone, if set, gives each hold a second due time once its first has been
+	// passed. Passing the first then shows only that a step with timers of processing
+	// time has got the messages.
 	Postpone func(mtime.Time) mtime.Time
-	// Record, if set, is given each time that is passed, and returns before the acks that follow from it go.
+	// Record, if set, is given each time that the writes have passed, before the acks
+	// that wait for that time are sent.
 	Record func(mtime.Time)
 
 	mu    sync.Mutex

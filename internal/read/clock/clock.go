@@ -39,13 +39,13 @@ const (
 // as long as it waits there, whatever its timestamp.
 var timelessOffset = mtime.FromTime(time.Date(9000, time.January, 1, 0, 0, 0, 0, time.UTC))
 
-// The reader of a job whose groups wait for checkpoints lingers once it has no more to read. It puts its
-// watermark past every window but the global one, and keeps moving it until the
-// job is drained.
+// The reader of a job whose groups wait for checkpoints lingers once it has no more
+// to read. It puts its watermark past every window but the global one, and keeps
+// moving that watermark until the job is drained.
 //
-// A group that waits holds back its step's watermark.
-// Beam's Flink runner forgets a watermark that it has held back, so if the reader
-// ended, that step and those after it would wait for ever for another.
+// A group that waits holds back its step's watermark. Beam's Flink runner forgets a
+// watermark that it has held back, so if the reader ended, that step and those after
+// it would wait for ever for another watermark.
 var lingerFrom = mtime.FromTime(worker.EndOfTime)
 
 // Settings are the read's key, its plan and its options.
@@ -65,11 +65,11 @@ type Settings struct {
 // A Clock belongs to one reader, and is for the goroutine that runs its turns.
 type Clock struct {
 	Settings
-	// Watermark is the one that the runner has, until the end of a turn moves it.
+	// Watermark is the watermark that the runner has. The end of a turn moves it.
 	Watermark mtime.Time
 
-	// closed is the watermark under which messages are taken. The runner's is behind it
-	// while a call is open, and during the wait at a start.
+	// closed is the watermark under which messages are taken. The runner's watermark is
+	// behind closed while a call is open, and during the wait at a start.
 	closed mtime.Time
 	// gathering is when a message first began to wait for just the next move of closed.
 	gathering time.Time
@@ -91,8 +91,8 @@ type Clock struct {
 	gatherFor             time.Duration
 	timeMatters, hasState bool
 
-	// estimate is the watermark of the slowest feed. The runner's may be behind
-	// it, and was last moved at moved.
+	// estimate is the watermark of the slowest feed. The runner's watermark may be
+	// behind it. moved is when the runner's last moved.
 	estimate mtime.Time
 	moved    time.Time
 	// held is the reader's part of join.held.
@@ -138,7 +138,7 @@ func (c *Clock) holdsAcks() bool { return c.Plan.Rule == acks.WatermarkRule }
 // keeps the extensions in proportion to the traffic, however long the windows are.
 func (c *Clock) LongestExtension(removesRedeliveries bool) time.Duration {
 	if removesRedeliveries {
-		return 10 * time.Second // Its acks wait for checkpoints, however long the windows are.
+		return 10 * time.Second // Such a read's acks wait for checkpoints, however long the windows are.
 	}
 	if !c.holdsAcks() || !c.Plan.Timing.Has(ackplan.GroupHop, ackplan.StateHop) {
 		return 0
@@ -165,7 +165,7 @@ func (c *Clock) BeginTurn(runners mtime.Time, feeds []*Feed) (lingers bool) {
 	if c.Record == nil {
 		c.closed = c.Watermark
 	} else if c.waiting {
-		c.Record.EndTurn(0, 0) // From the first message that is received, a crash must show.
+		c.Record.EndTurn(0, 0) // Write to the record now, so that a crash shows from the first message on.
 	}
 	c.closed, c.latest.own = max(c.closed, c.Watermark), mtime.MinTimestamp
 	return false
@@ -218,10 +218,11 @@ func (c *Clock) Estimate(turn *acks.Turn, feeds []*Feed, tookAny bool) error {
 	return nil
 }
 
-// forceBeforeLeasesEnd has the windows closed whose messages have waited nearly
-// as long as they can. Otherwise they would be delivered again, for ever if the watermark
-// is stuck. That is of no use to a subscription that is out of reach, whose acks cannot
-// go, nor once the leases have ended: the record knows those messages when they come.
+// forceBeforeLeasesEnd closes the windows whose messages have waited nearly as long
+// as their leases allow. Otherwise the messages would be delivered again, for ever
+// if the watermark is stuck. It passes over a subscription that is out of reach,
+// whose acks cannot go, and leases that have ended, whose messages the record will
+// know when they come again.
 func (c *Clock) forceBeforeLeasesEnd(tookAny bool) error {
 	if !c.Plan.Recorded() {
 		return nil
@@ -253,8 +254,9 @@ func (c *Clock) obeyForce(f *Feed, now time.Time) {
 }
 
 // EndTurn sets the watermark that the runner gets, no later than the time of the
-// oldest open call. It returns the times that this passes, for which probes must
-// be sent: only now, so that none has to wait in a grouping.
+// oldest open call. It returns the due times that the new watermark passes, each of
+// which needs a probe. Probes are sent no earlier, so that none has to wait in a
+// grouping.
 func (c *Clock) EndTurn(feeds []*Feed, oldestCall mtime.Time, stopped, moreTurns bool) (probes []mtime.Time) {
 	limit := max(oldestCall, c.Watermark)
 	switch {
@@ -266,7 +268,7 @@ func (c *Clock) EndTurn(feeds []*Feed, oldestCall mtime.Time, stopped, moreTurns
 		c.endWait(feeds[0].from.Name())
 	}
 	next, reached := min(c.estimate, limit), min(c.estimate, limit)
-	if c.Plan.Exact { // The runner keeps whole seconds, and all readers so give their late messages the same few parts.
+	if c.Plan.Exact { // The runner keeps whole seconds. Rounding also makes all readers give their late messages the same few parts.
 		next = rows.Floor(next, mtime.FromDuration(time.Second))
 	}
 	dues := map[mtime.Time]bool{}
@@ -284,7 +286,7 @@ func (c *Clock) EndTurn(feeds []*Feed, oldestCall mtime.Time, stopped, moreTurns
 		c.held, next = held, min(c.closed, limit)
 	}
 	if !moreTurns {
-		next, reached = mtime.MaxTimestamp, mtime.MaxTimestamp // The runner takes the end of a read for that.
+		next, reached = mtime.MaxTimestamp, mtime.MaxTimestamp // When a read ends, the runner moves its watermark to the end of time.
 		if c.beforeClock != nil {
 			dues[ackplan.AtEndOfRead] = true // No turn is left to send the probes of the final due times.
 		}
@@ -339,7 +341,8 @@ func (c *Clock) nextClosed(dues map[mtime.Time]bool, stopped bool) mtime.Time {
 	return c.closed
 }
 
-// gather is for a message that waits for just the next move of the watermark.
+// gather notes that a message waits for just the next move of the watermark. That
+// move comes within gatherFor.
 func (c *Clock) gather() {
 	if c.gathering.IsZero() {
 		c.gathering = time.Now()
@@ -347,7 +350,8 @@ func (c *Clock) gather() {
 }
 
 // watchAttempts finds the windows that a stop must fire. To hand them back would
-// leave their messages too few deliveries under a dead-letter policy: one is kept for a crash.
+// leave their messages too few deliveries under a dead-letter policy: one attempt is
+// kept for a crash.
 func (c *Clock) watchAttempts(feeds []*Feed) {
 	for _, f := range feeds {
 		for attempt, due := range f.dueByAttempt {

@@ -22,7 +22,7 @@ type Feed struct {
 	from      *subscriber.Subscriber
 	metrics   *metrics.Source
 	estimator *watermark.Estimator
-	// hash is that of its name, and idHash of that with the IDAttribute.
+	// hash is that of the subscription's name, and idHash that of the name and the IDAttribute.
 	hash, idHash uint64
 	// dueByAttempt is the latest due time of its messages of each delivery attempt.
 	dueByAttempt map[int]mtime.Time
@@ -46,7 +46,8 @@ func (c *Clock) NewFeed(from *subscriber.Subscriber, mayHaveHidden bool) *Feed {
 	return f
 }
 
-// MayHideFor returns how much longer it must be read before all that a dead process held has come again.
+// MayHideFor returns how much longer the feed must be read before all that a dead
+// process held has come again.
 func (f *Feed) MayHideFor() time.Duration {
 	return f.from.LongestHidden() + f.from.Policy().Backoff + time.Second - f.estimator.ReadFor()
 }

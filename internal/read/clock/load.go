@@ -28,18 +28,20 @@ const (
 )
 
 const (
-	// A clock begins to act at firstShare of the limit, and pauses once release of it can be written.
+	// A clock begins to act once firstShare of the limit is held. It pauses reading once
+	// the share release of the limit can be written.
 	firstShare, release = 1.0 / 8, 1.0 / 32
-	// writePatience is how long after a move of the watermark Prism may work unseen.
+	// writePatience is how long after a move of the watermark Prism is taken to be
+	// writing, even if no slow bundle shows.
 	writePatience = 2 * time.Second
 	warnEvery     = time.Minute
 )
 
-// pressure is a clock's state for that.
+// pressure is a clock's state for keeping what it holds within the limit.
 type pressure struct {
 	// pressed says that the watermark is to move as soon as it can, and full that the limit is reached.
 	pressed, full bool
-	// fullAt is the share that was open when the limit was reached.
+	// fullAt is the share of the limit that open windows held when the limit was reached.
 	fullAt        float64
 	warnedOfEarly time.Time
 }
@@ -60,7 +62,8 @@ func (c *Clock) share(w *acks.Wait) float64 {
 	return max(float64(w.Messages)/float64(c.HeldMessages), float64(w.Kept)/float64(c.HeldBytes))
 }
 
-// shares divides what is held: what the watermark has passed, what it could, and the rest.
+// shares divides what is held, in shares of the limit: what the watermark has
+// passed, what it could pass now, and what is in open windows.
 func (c *Clock) shares() (passed, ready, open float64) {
 	for w := range c.dues.All {
 		switch {
@@ -87,7 +90,7 @@ func (c *Clock) Relieve(feeds []*Feed, busy bool) (pause bool) {
 	}
 	if c.waiting {
 		c.full = held >= 1
-		return now.Before(c.leasesEnd) // Then it must read on, to find what it waits for.
+		return now.Before(c.leasesEnd) // After that the reader must read on, to find the last run's messages.
 	}
 	latest := int(float64(c.held)*(firstShare-release)/held)/len(feeds) + 1
 	c.raiseAll(feeds, func(f *Feed) { f.estimator.Hurry(now, latest) })
@@ -119,7 +122,8 @@ func (c *Clock) raiseAll(feeds []*Feed, raise func(*Feed)) {
 	c.estimate = max(c.estimate, slowest)
 }
 
-// oldestPast returns the due time by which a share of the open waits is released, or as much as is due before latest.
+// oldestPast returns the earliest due time whose passing releases that share of the
+// limit from the open windows. It looks only at waits that are due before latest.
 func (c *Clock) oldestPast(share float64, latest mtime.Time) (until mtime.Time, found bool) {
 	type due struct {
 		at    mtime.Time

@@ -20,12 +20,14 @@ type Placement struct {
 	// At and Pane are the element's. The watermark must not pass Until before the read's own steps are done with it.
 	At, Until mtime.Time
 	Pane      typex.PaneInfo
-	// Due is the time that its Watermark hold waits for, if it Waits.
+	// Due is the time that the message's Watermark hold waits for. It has such a hold
+	// only if Waits is set.
 	Due   mtime.Time
 	Waits bool
-	// Late says that its own time is behind the watermark.
+	// Late says that the message's own time is behind the watermark.
 	Late bool
-	// Duplicate and Repeat say that it must be kept out of the windows: for its IDAttribute, or since it is or was in them.
+	// Duplicate and Repeat keep the message out of the windows: a duplicate for its
+	// IDAttribute, and a repeat since it has been counted already.
 	Duplicate, Repeat bool
 }
 
@@ -41,7 +43,7 @@ const (
 	mishaps
 )
 
-// Place is for the current message of a turn, which is one of f's.
+// Place says where m goes. m is the turn's current message, and comes from f.
 func (c *Clock) Place(f *Feed, m *connector.Message, now time.Time, turn *acks.Turn) Placement {
 	p := c.place(f, m, now, turn)
 	c.watch(f, m, p.Late, now)
@@ -73,7 +75,8 @@ func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now
 	// The turn remembers each ID that it is asked about, and so must not hear of a duplicate that comes again.
 	duplicate := !state.Counted() && (turn.IsDuplicate(m, now) || c.firstCopy(ids).Counted())
 	if state != progress.Unknown {
-		// It says nothing of a backlog, and whether it is a duplicate was settled before.
+		// A message that comes again says nothing of a backlog, and whether it is a
+		// duplicate was settled before.
 		published, duplicate = now, false
 	}
 	f.estimator.Observe(m.EventTime, published, now)
@@ -83,17 +86,18 @@ func (c *Clock) placeByRecord(f *Feed, m *connector.Message, own mtime.Time, now
 		f.noteMishap(m, repeated)
 		pane := rows.Stamp{Taken: c.closed, Flags: rows.OfMessage | rows.Repeat}.Pane(typex.PaneOnTime)
 		return Placement{At: own, Until: mtime.MaxTimestamp, Pane: pane, Due: max(known.Due, c.closed), Waits: state == progress.Held, Repeat: true}
-	case duplicate: // After a restart it could otherwise be taken for the first copy.
+	case duplicate: // Note it, or after a restart it could be taken for the first copy.
 		c.Record.Note(key, progress.Entry{Due: c.enter(own, now, c.full).Due, Written: true})
 		return Placement{Duplicate: true}
-	// Unless a row may have had it, it is written at once, and so is safe from the next death.
+	// The process keeps dying, so write a redelivered message at once, before the next
+	// death. Not if an earlier run may have written it in a row.
 	case f.Endangered && m.DeliveryAttempt > 1 && c.Plan.Timing.CanHurry() && (state != progress.Replay || known.First > c.Record.BegunEarlier()):
 		e = new(c.enter(own, now, true))
 		c.hurryOnce.Do(func() {
 			c.noteEarly(f, "messages that have come again are written at once, as parts of their windows, since more deaths would use up their attempts under the dead-letter policy")
 		})
 	case state == progress.Replay:
-		if e = new(c.complete(own, known, inItsWindow)); c.hasState { // What state now makes of it may count as new.
+		if e = new(c.complete(own, known, inItsWindow)); c.hasState { // A stateful step may take it for new, so it must also be due as a new message would be.
 			known.Taken = c.closed
 			e.Due = max(e.Due, c.complete(own, known, inItsWindow).Due)
 		}
@@ -119,8 +123,8 @@ func (c *Clock) note(f *Feed, m *connector.Message, key progress.Key, ids []prog
 // Closed returns the watermark that the runner would have if no call held it back.
 func (c *Clock) Closed() mtime.Time { return c.closed }
 
-// Withdraw takes a message out of its windows, if it can count in them later, as
-// a late one does. Nothing that was made from it may have reached them.
+// Withdraw takes m out of its windows and reports true, if m can still count in them
+// later, as a late message does. Nothing that was made from m may have reached them.
 func (c *Clock) Withdraw(f *Feed, m *connector.Message) bool {
 	if c.Record == nil {
 		return false
@@ -151,7 +155,7 @@ type entry struct {
 	mishap  mishap
 }
 
-// enterNew saves working the entry out again for each of the many messages of a millisecond.
+// enterNew is enter with a cache of one entry, since many messages share a millisecond.
 func (c *Clock) enterNew(f *Feed, m *connector.Message, own mtime.Time, now time.Time) *entry {
 	if c.latest.own != own {
 		c.latest = c.enter(own, now, c.full)

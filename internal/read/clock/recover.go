@@ -12,24 +12,27 @@ import (
 // After a start no window closes until the messages that earlier runs held have come back.
 
 const (
-	// expiryMargin is how long after the end of its lease a message that nobody knows of is waited for.
+	// expiryMargin is how long after its lease ends a start waits for a message that a
+	// dead process held, and had not noted.
 	expiryMargin = 2 * time.Second
-	// firstWarning is longer than the wait after a crash mostly is.
+	// firstWarning is when the wait is first logged. Most waits after a crash are shorter.
 	firstWarning = 20 * time.Second
 )
 
-// recovery is a clock's state for that.
+// recovery is a clock's state during that wait.
 type recovery struct {
 	waiting bool
 	began   time.Time
 	missing progress.Missing
-	// leasesEnd is when a dead process can no longer hide what it had not noted.
+	// leasesEnd is when the leases end of the messages that a dead process held, and had
+	// not noted in the record.
 	leasesEnd time.Time
-	// readFor is for how long the subscriptions have been read, as of lastRead. lastReturn is
-	// what that was when a message last came back, and lastOutage when an outage ended.
+	// readFor is for how long the subscriptions have been read, as of lastRead.
+	// lastReturn is the value of readFor when a missing message last came back, and
+	// lastOutage its value when an outage last ended.
 	readFor, lastReturn, lastOutage time.Duration
 	lastRead                        time.Time
-	// warnAt is the readFor at which to say again what it waits for.
+	// warnAt is the readFor at which to log the wait again.
 	warnAt time.Duration
 }
 
@@ -56,7 +59,7 @@ func (c *Clock) Omit(f *Feed, m *connector.Message) {
 	}
 }
 
-// writeDown ends the turn in the record, and with it perhaps the wait.
+// writeDown ends the turn in the record, and ends the start's wait if that is over.
 func (c *Clock) writeDown(feeds []*Feed) {
 	readFor, lease := feeds[0].estimator.ReadFor(), time.Duration(0)
 	for _, f := range feeds {
@@ -79,7 +82,7 @@ func (c *Clock) writeDown(feeds []*Feed) {
 func (c *Clock) Confirm(f *Feed) {
 	if c.Record != nil {
 		before := c.dues.Unanswered()
-		c.Record.Confirm(before, f.from.TakeLoss()) // A refusal is noted before its answer is.
+		c.Record.Confirm(before, f.from.TakeLoss()) // In this order, since a refused ack is noted as a loss before it counts as answered.
 	}
 }
 
@@ -97,14 +100,16 @@ func (c *Clock) waitsOn(feeds []*Feed) bool {
 		if missing.Messages == 0 {
 			continue
 		}
-		// To give up on a message that is needed counts others twice. Any other costs one more part.
+		// Giving up on a needed message counts others twice, so assume the longest backoff
+		// if the policy is unknown. Giving up on any other costs only one more part.
 		if policy := f.from.Policy(); policy.Known || missing.Needed == 0 {
 			backoff = max(backoff, policy.Backoff)
 		} else {
 			backoff = subscriber.LongestBackoff
 		}
 	}
-	// Messages that were sent into an outage have new leases, and their backoff before them.
+	// Messages that the service sent during an outage have new leases, and a backoff
+	// after those.
 	giveUp := max(c.lastOutage+missing.Lease+backoff, c.lastReturn) + redeliveryMargin
 	if missing.Messages > 0 && c.readFor < giveUp && c.readFor >= max(c.warnAt, firstWarning) {
 		c.warnAt = c.readFor + warnEvery

@@ -13,11 +13,13 @@ import (
 )
 
 const (
-	// leastSkew is how far before its publishing a message's event time must be to count, however short the delay.
+	// A message is skewed if its event time is before its publish time by more than both
+	// the watermark delay and leastSkew.
 	leastSkew = 5 * time.Second
 	// spellGap is the time without a late or skewed message that ends a spell of them.
 	spellGap = 30 * time.Second
-	// notableShare of a spell's messages must be late or skewed, unless they hold the watermark. Most streams have a few.
+	// A spell is reported once more than notableShare of its messages are late or
+	// skewed, or if skewed ones hold the watermark back. Most streams have a few.
 	notableShare = 0.01
 	// notableBacklog is the age from which the messages that are read show that the job is behind.
 	notableBacklog = time.Minute
@@ -33,7 +35,8 @@ type spell struct {
 	skew     time.Duration
 	example  string
 	skewedAt time.Time
-	// behindSince is when it began to read messages that had waited for notableBacklog, and waited how long the latest had.
+	// behindSince is when the feed began to read messages older than notableBacklog.
+	// readAt is the time of the latest batch, and waited the age of its first message.
 	behindSince, readAt time.Time
 	waited              time.Duration
 }
@@ -76,7 +79,8 @@ type view struct {
 	own, watermark time.Time
 	heldBy         string
 	spell
-	// missing counts the messages of the last run that windows have waited for, from waitingSince on.
+	// missing counts the last run's messages that have yet to come back. Windows have
+	// waited for them since waitingSince.
 	missing      int
 	waitingSince time.Time
 	// lagging says that the feed's own messages keep its watermark far behind the clock.

@@ -18,17 +18,18 @@ import (
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
-// Behind is the quarantine of the step that removes a read's redeliveries, to which the
-// steps of an exact job are fused. It is for one bundle, at whose end it retries what has
-// failed. Where the job must restart, it cannot keep a message back, so it blames one on
-// which a step fails twice while others pass.
+// Behind is the quarantine of the step that removes a read's redeliveries, to which
+// the steps of an exact job are fused. It lasts for one bundle, and retries failed
+// elements at the bundle's end. Unlike a reader it cannot keep a message back for a
+// trial. So across restarts it blames a message on which a step fails twice while
+// others pass.
 type Behind struct {
 	bundle      *worker.Bundle
 	emitting    *acks.Origin
 	key         string
 	deadLetters publisher.Config
 
-	// retrier is the subtask's, and has begun this bundle if catching.
+	// retrier belongs to the subtask. catching says that it has begun this bundle.
 	retrier  *retrier
 	catching bool
 
@@ -76,7 +77,8 @@ func (q *Behind) Pass(ctx context.Context, m *connector.Message, emit func()) (e
 	return nil
 }
 
-// accuseIfPanicking must be deferred.
+// accuseIfPanicking turns a step's panic into an error that names the message. It
+// must be deferred.
 func (q *Behind) accuseIfPanicking(err *error) {
 	if panicked := recover(); panicked != nil {
 		step, cause, trace := FailureOf(panicked, q.emitting)
@@ -120,7 +122,8 @@ func (q *Behind) Finish(ctx context.Context) (err error) {
 	return nil
 }
 
-// end judges the bundle. A step that makes calls emits a message's result later, so only now is it known which has failed.
+// end judges the bundle. A step that makes calls emits a message's result later, so
+// only now is it known which message has failed.
 func (q *Behind) end(succeeded bool) {
 	now := time.Now()
 	if succeeded {
@@ -142,17 +145,18 @@ func (q *Behind) end(succeeded bool) {
 	q.suspects.passed(passed, q.began, now)
 	q.suspects.failed(culprit, q.detail, passed, now)
 	if known, _ := q.suspects.look(culprit); known.blamed && q.hasPlace {
-		// Only a reader can leave it to a dead-letter policy.
+		// Only a reader can leave the message to a dead-letter policy.
 		readersSuspects(q.bundle, q.key).adopt(culprit, known)
 	}
 }
 
-// FailureOf says which step has failed and why. Beam passes that through emit as a panic.
-// It panics again unless the message that is being emitted may be at fault.
+// FailureOf says which step has failed and why. Beam passes a step's failure through
+// emit as a panic. It panics again unless the message that is being emitted may be
+// at fault.
 func FailureOf(panicked any, emitting *acks.Origin) (step, cause, trace string) {
 	trace = worker.PanicText(panicked)
 	if emitting.Message == nil || worker.FailureIn(trace) != nil {
-		panic(panicked) // It is the connector's own or an assertion's, and says what is wrong.
+		panic(panicked) // No message is at fault: the failure is the connector's own, an assertion's, or outside any emit.
 	}
 	step, cause, returned := worker.StepErrorIn(trace)
 	if !returned {

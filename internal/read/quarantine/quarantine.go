@@ -1,9 +1,9 @@
 // Package quarantine finds the one message on which a step fails, or that kills the process.
 //
 // Where it can, it retries the step while the job runs on: see retrier.go. Otherwise
-// the job fails, and the quarantine makes the restart useful. It keeps that suspect
-// back when it comes again, tries it in a turn of its own, and if it fails there too,
-// puts it where failures go.
+// the job fails, and the quarantine makes the restart useful. When the suspect
+// message comes again, it is kept back and tried in a turn of its own. If it fails
+// there too, it goes to the dead-letter topic, or is left to the dead-letter policy.
 package quarantine
 
 import (
@@ -26,7 +26,8 @@ import (
 
 // A Quarantine belongs to one reader, and is for the goroutine that runs its turns.
 type Quarantine struct {
-	// OnRid is called for each message that goes where failures go. Set it before the first turn.
+	// OnRid is called for each message that is sent to the dead-letter topic, or left to
+	// the dead-letter policy. Set it before the first turn.
 	OnRid func(*connector.Message)
 	// RemovesDuplicates says that the read has an IDAttribute.
 	RemovesDuplicates bool
@@ -55,7 +56,7 @@ type Quarantine struct {
 type suspectInHand struct {
 	from  *acks.Ledger
 	batch subscriber.Batch // of one message
-	// blocks says that nothing may overtake it.
+	// blocks says that no other message may overtake the suspect.
 	blocks bool
 }
 
@@ -76,7 +77,8 @@ func (q *Quarantine) Watch(subscription string, note *inhand.Note) {
 	}
 }
 
-// readersSuspects are those of all of a read's readers in this process, since a message can come again to any.
+// readersSuspects are those of all of a read's readers in this process, since a
+// message can come again to any reader.
 func readersSuspects(b *worker.Bundle, readKey string) *suspects {
 	return worker.Lasted[suspects](b, readKey)
 }
@@ -153,7 +155,8 @@ func (q *Quarantine) keepBack(ctx context.Context, s *suspectInHand) error {
 	if m, _ := q.suspects.look(id); m.blamed && hasPlace {
 		return q.getRidOf(ctx, s, m.detail)
 	}
-	// With no place for it, the job is to fail on it, and not to run on past it.
+	// A suspect also blocks if failures have nowhere to go: the job must then fail on
+	// it, and not run on past it.
 	s.blocks = s.batch.Messages[0].OrderingKey != "" && s.from.From.Ordered() || !hasPlace
 	q.waiting = append(q.waiting, s)
 	return nil
@@ -205,7 +208,8 @@ func accusation(m messageID, step, cause string, hasPlace bool) error {
 // mostDeliveryAttempts is the most that a dead-letter policy can allow.
 const mostDeliveryAttempts = 100
 
-// getRidOf is for a message that is to blame for its failures.
+// getRidOf sends a blamed message to the dead-letter topic, or else leaves it to the
+// dead-letter policy.
 func (q *Quarantine) getRidOf(ctx context.Context, s *suspectInHand, detail string) error {
 	m := s.batch.Messages[0]
 	if q.OnRid(&m); q.deadLetters.Topic == "" {

@@ -22,7 +22,8 @@ import (
 // stepPatience is shorter than that of process.Map, since each retry holds up the read.
 var stepPatience = outage.Patience{Retries: 4, Backoff: 100 * time.Millisecond}
 
-// longestRound bounds the time of one round of retries, but for the last that it begins.
+// longestRound bounds the time of one round of retries, though the last retry that
+// the round begins may run over.
 const longestRound = 200 * time.Millisecond
 
 // A retrier makes a step's failure cost no restart. It keeps the element, and gives it to
@@ -35,10 +36,12 @@ type retrier struct {
 	holds  *acks.Bundle
 	steps  map[string]*catch.Step
 	admit  admit
-	// current is the message that is being emitted, and digest what it held before.
+	// current is the message that is being emitted, and digest a hash of its contents
+	// before any step saw it.
 	current *connector.Message
 	digest  uint64
-	// retrying is being tried again. lastChance lets its failure restart the job.
+	// retrying is the element that is being tried again. lastChance lets its failure
+	// restart the job.
 	retrying   *retry
 	lastChance bool
 }
@@ -53,7 +56,8 @@ type retries struct {
 	report  outage.Report
 	waiting []*retry
 	lastTry time.Time
-	// unfinished is the length of waiting, but for the time that a round has taken them out.
+	// unfinished is the length of waiting. It stays right while a round has taken the
+	// elements out of waiting.
 	unfinished int
 }
 
@@ -68,7 +72,8 @@ type retry struct {
 	blamed bool
 }
 
-// beginBundle catches the failures of the wanted steps, among those that the bundle's paned emitter leads to.
+// beginBundle catches the failures of the wanted steps, among those that are fused
+// behind the step that emits the messages.
 func (t *retrier) beginBundle(b *worker.Bundle, wanted func(id string) bool, admit admit) {
 	if t.byStep == nil {
 		t.byStep = map[string]*retries{}
@@ -103,7 +108,7 @@ func (t *retrier) keep(step *catch.Step, element *exec.FullValue) func(error, bo
 	case acks.IsOrdered(t.bundle, m):
 		return nil // The rest of its key would overtake it.
 	case m == t.current && digestOf(m) != t.digest:
-		return nil // A step has changed it, and only a restart brings it again as it came.
+		return nil // A step has changed the message, and only a restart brings back the original.
 	}
 	hold, kept := t.admit(step, element, m)
 	if !kept {
@@ -127,7 +132,8 @@ func (t *retrier) keep(step *catch.Step, element *exec.FullValue) func(error, bo
 	}
 }
 
-// retriesOf also tells the step's guard of the elements that have passed since the last call.
+// retriesOf returns the retries of a step. It also tells the step's guard of the
+// elements that have passed since the last call.
 func (t *retrier) retriesOf(step *catch.Step) *retries {
 	s := t.byStep[step.PID]
 	if s == nil {
@@ -143,8 +149,9 @@ func (t *retrier) retriesOf(step *catch.Step) *retries {
 	return s
 }
 
-// round gives each step its elements that are due, and setAside those that are to blame.
-// With last, or if the step may need a new Setup, an error of a step is returned as it is.
+// round gives each step its elements that are due, and setAside those that are to
+// blame. If last is set, or the step may need a new Setup, a step's error is not
+// caught but returned as it is.
 func (t *retrier) round(ctx context.Context, last bool, setAside func(*retry) error) error {
 	defer func() { t.retrying, t.lastChance = nil, false }()
 	deadline := time.Now().Add(longestRound)
@@ -161,7 +168,7 @@ func (t *retrier) round(ctx context.Context, last bool, setAside func(*retry) er
 			case !last && (now.Before(r.due) || now.After(deadline) || now.Sub(s.lastTry) < s.guard.Pause(true, now)):
 				later = append(later, r)
 			default:
-				// What its Setup opened may be broken, and only a restart runs that again.
+				// What the step's Setup opened may be broken, and only a restart runs Setup again.
 				t.retrying, t.lastChance = r, last || step.Fn.SetupFn() != nil && s.guard.Unexplained(&r.record, now)
 				s.lastTry, err = now, t.tryAgain(ctx, step, r)
 			}
@@ -202,7 +209,7 @@ func (t *retrier) idle() bool {
 	return true
 }
 
-// DropRetries is for when their messages are handed back.
+// DropRetries forgets the waiting elements. Call it when their messages are handed back.
 func (t *retrier) DropRetries() {
 	for _, s := range t.byStep {
 		s.report.Close()

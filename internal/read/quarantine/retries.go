@@ -16,7 +16,8 @@ import (
 
 // A reader keeps a failed element under a Call hold, as process.Map keeps one, and retries it at the end of later turns.
 
-// Catch is for the start of a turn. It makes the failures of its steps cost no restart, where that is safe.
+// Catch keeps the elements on which the turn's steps fail, where that is safe, so
+// that a failure costs no restart. Call it at the start of a turn.
 func (q *Quarantine) Catch(b *worker.Bundle) {
 	holds := acks.Of(b)
 	q.beginBundle(b, func(id string) bool { return holds.Step(id).Retriable }, q.holdForRetry)
@@ -30,7 +31,9 @@ func (q *Quarantine) holdForRetry(step *catch.Step, element *exec.FullValue, m *
 	return hold, hold != nil
 }
 
-// canSetAside is false under a policy alone if a duplicate's ack could be this message's too.
+// canSetAside reports whether m has somewhere to go if it keeps failing. A
+// dead-letter policy alone will not do if the read removes duplicates, since a
+// duplicate's ack could be m's too.
 func (q *Quarantine) canSetAside(m *connector.Message) bool {
 	return q.deadLetters.Topic != "" || m.DeliveryAttempt > 0 && !q.RemovesDuplicates
 }
@@ -44,7 +47,9 @@ func (q *Quarantine) Emit(m *connector.Message, note *inhand.Note, emit func()) 
 	emit()
 }
 
-// Retry is for the end of a turn, which must then wait for letters. It returns an error of a step as it is.
+// Retry tries the kept elements again, and sets aside those that are to blame. Call
+// it at the end of a turn, and then wait for letters. It returns a step's error as
+// it is.
 func (q *Quarantine) Retry(ctx context.Context, letters *deadletters.Group) error {
 	return q.round(ctx, false, func(r *retry) error {
 		m := r.message

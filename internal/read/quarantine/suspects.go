@@ -17,7 +17,8 @@ const (
 	trialInterval = 200 * time.Millisecond
 )
 
-// oneTrial blames a message for one failure among others, and one alone. Each costs a restart.
+// oneTrial blames a message after two failures: one among other messages, and one
+// alone. Each costs a restart.
 var oneTrial = outage.Patience{Retries: 1}
 
 // suspects are the messages on which a step has failed. A reader keeps them
@@ -49,8 +50,9 @@ type suspect struct {
 	handedBack bool
 }
 
-// failed records that a step has failed on a message, after others had passed in
-// the same turn. It reports whether the restart is worth not counting.
+// failed records that a step has failed on a message, after others had passed in the
+// same turn. It reports whether the restart should be left out of the job's limit,
+// as it is unless an outage has outlasted outagePatience.
 func (s *suspects) failed(id messageID, detail string, passed int, now time.Time) (promising bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -78,7 +80,7 @@ func (s *suspects) passed(n int, began, now time.Time) {
 	}
 }
 
-// with calls change if id is a suspect, and returns what it was before.
+// with calls change if id is a suspect, and returns the suspect as it was before.
 func (s *suspects) with(id messageID, change func(*suspect)) (before suspect, found bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -114,7 +116,7 @@ func (s *suspects) makeRoom(now time.Time) {
 	}
 }
 
-// caution is what a turn must mind.
+// caution is what the suspects demand of a turn, as of its start.
 type caution struct {
 	anySuspects, resting, othersFirst bool
 	turnLimit                         int
