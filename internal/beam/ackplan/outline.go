@@ -17,7 +17,8 @@ import (
 // A Caller is one of our DoFns that calls a function of the user's.
 type Caller interface{ Function() string }
 
-// Outline returns p as the status page shows it: the user's own steps, with each of our transforms and each Combine as one.
+// Outline returns p as the status page shows it: the user's own steps, with each of
+// our transforms and each Combine shown as a single step.
 func Outline(p *beam.Pipeline) (*steps.Graph, error) {
 	edges, _, err := p.Build()
 	if err != nil {

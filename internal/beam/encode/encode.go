@@ -21,7 +21,7 @@ const (
 	Func = "Encode"
 )
 
-// Encoding is how an element becomes a message. The zero value takes it as it is.
+// Encoding is how an element becomes a message. The zero value takes the element as it is.
 type Encoding struct {
 	Option string
 	Func   *beam.EncodedFunc `json:",omitempty"`

@@ -8,7 +8,8 @@ import (
 	"google.golang.org/grpc"
 )
 
-// A controlStream gives the harness the runner's instructions, and between them those of package steps.
+// A controlStream gives the harness the runner's instructions, and between them the
+// progress requests of package steps.
 //
 // It hides its end from the harness until every instruction has been answered.
 // On seeing the end, the harness closes the channel that running bundles answer on, and one
@@ -17,7 +18,7 @@ type controlStream struct {
 	grpc.ClientStream
 	*tap
 	unanswered sync.WaitGroup
-	// instructions is closed when the runner's have ended, with err.
+	// instructions is closed when the runner's stream has ended, and err says why it did.
 	instructions chan *fnpb.InstructionRequest
 	err          error
 }

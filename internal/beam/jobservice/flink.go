@@ -41,7 +41,8 @@ func completePanes(strategy *pipepb.WindowingStrategy) {
 			atEnd.LateFirings = &pipepb.Trigger{Trigger: &pipepb.Trigger_ElementCount_{ElementCount: &pipepb.Trigger_ElementCount{ElementCount: 1}}}
 		}
 	}
-	// A late part's early panes are dropped, so it needs a last one even if nothing has come since.
+	// A late part's early panes are dropped, so the part needs a last pane even if
+	// nothing has come since.
 	if early != nil && early.GetDefault() == nil && early.GetNever() == nil && strategy.GetWindowFn().GetUrn() != graphx.URNGlobalWindowsWindowFn {
 		strategy.ClosingBehavior = pipepb.ClosingBehavior_EMIT_ALWAYS
 	}
@@ -93,9 +94,9 @@ func letTimersDrain(components *pipepb.Components) (err error) {
 	return nil
 }
 
-// separateSplittableCoders gives the input of each splittable DoFn a coder ID of
-// its own. The job server names a restriction's coder after it, and so would mix
-// up the restrictions of two DoFns that have the same type of element.
+// separateSplittableCoders gives the input of each splittable DoFn a coder ID of its
+// own. The job server names a restriction's coder after that ID, and so would mix up
+// the restrictions of two DoFns that have the same type of element.
 func separateSplittableCoders(components *pipepb.Components) {
 	for _, transform := range components.GetTransforms() {
 		if parDoOf(transform).GetRestrictionCoderId() == "" {

@@ -44,8 +44,9 @@ func runHarness(ctx context.Context, stop context.CancelFunc, req *fnpb.StartWor
 	t.halted = func() bool { return t.unfit != nil || worker.Halted(job) }
 	ctx = context.WithValue(ctx, tapKey{}, t)
 
-	// A worker without its options still connects, and fails its first bundle. Flink would
-	// wait for ever for one that stayed away, and Prism panics if a pool refuses to start one.
+	// A worker without its options still connects, and fails its first bundle. Flink
+	// would wait for ever for a worker that stayed away, and Prism panics if a pool
+	// refuses to start one.
 	info, err := provisionInfo(ctx, req.GetProvisionEndpoint().GetUrl())
 	if err != nil {
 		t.unfit = fmt.Errorf("the worker could not fetch its job's options from the runner: %w", err)
@@ -94,8 +95,8 @@ func init() {
 	}
 }
 
-// prepareStage undoes, in the stages that a worker fetches, what was only told to the runner,
-// and mends their timers.
+// prepareStage readies each stage that a worker fetches: it undoes the edits that
+// were meant only for the runner, mends the timers, and tells package steps.
 func (t *tap) prepareStage(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	err := call(ctx, method, req, reply, conn, opts...)
 	if stage, ok := reply.(*fnpb.ProcessBundleDescriptor); ok {

@@ -7,8 +7,9 @@ import (
 	"google.golang.org/grpc"
 )
 
-// lateEnds sends the end of a bundle's output after its response. Prism spins a
-// core from the one to the other if they come in the harness's own order.
+// lateEnds sends the end of a bundle's output after the bundle's response. In the
+// harness's own order the end comes first, and Prism then spins a core until the
+// response comes.
 type lateEnds struct {
 	// sending is held for each send on a data stream, which gRPC allows one at a time.
 	sending sync.Mutex
@@ -21,7 +22,8 @@ type heldEnd struct {
 	*fnpb.Elements
 }
 
-// send holds back the first end that a bundle sends. One is enough, since Prism waits for all.
+// send holds back the first end that a bundle sends. Holding one is enough, since
+// Prism waits for the ends of all outputs.
 func (l *lateEnds) send(stream grpc.ClientStream, m *fnpb.Elements) error {
 	if data := m.GetData(); len(data) == 1 && data[0].GetIsLast() && len(data[0].GetData())+len(m.GetTimers()) == 0 {
 		if _, holdsOne := l.byBundle.LoadOrStore(data[0].GetInstructionId(), heldEnd{stream, m}); !holdsOne {

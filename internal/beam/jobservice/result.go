@@ -55,8 +55,8 @@ func (r *Result) JobID() string {
 	return r.jobs[len(r.jobs)-1].id
 }
 
-// Metrics returns those of all the jobs together. The last one's are fetched only
-// now, so that a stop spends none of its budget on them.
+// Metrics returns the metrics of all the jobs together. The last job's are fetched
+// only now, so that a stop spends none of its budget on them.
 func (r *Result) Metrics() metrics.Results {
 	var total totals
 	total.add(r.earlier.results().AllMetrics())

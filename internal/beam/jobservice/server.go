@@ -31,8 +31,8 @@ type Server struct {
 	endpoint string
 	jobs     jobpb.JobServiceClient
 	conn     *grpc.ClientConn  // nil for Prism, which lives as long as the process
-	memory   *bufconn.Listener // nil for any other
-	prism    *prismServer      // the same
+	memory   *bufconn.Listener // nil for any server but Prism
+	prism    *prismServer      // nil for any server but Prism
 }
 
 // Dial connects to the job server at endpoint, a host and port, and checks that it answers.
@@ -117,7 +117,7 @@ type FlinkJob struct {
 	Unchained bool `json:"-"`
 }
 
-// flinkJobOption is the runner option that has it, as JSON.
+// flinkJobOption is the runner option that has the [FlinkJob], as JSON.
 const flinkJobOption = "beampubsub_job"
 
 // stepsOption is the runner option that has the job's steps.Graph, as JSON.

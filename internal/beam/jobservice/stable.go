@@ -35,10 +35,11 @@ func stabilizeGroups(pipeline *pipepb.Pipeline) (err error) {
 	return nil
 }
 
-// groupsThatCanWait returns the outputs of groupings, but for two kinds. The runner
-// gets past a group that has waited only if another watermark comes, and none does
-// in a bounded collection. And it spins for ever if a drain makes a group wait, as
-// it would those of the global window, and those that are made from them.
+// groupsThatCanWait returns the outputs of groupings, but for two kinds. Bounded
+// ones are left out, since the runner gets past a group that has waited only if
+// another watermark comes, and none does there. Those of the global window, and all
+// made from them, are left out since a drain would make them wait, and the runner
+// would then spin for ever.
 func groupsThatCanWait(components *pipepb.Components) map[string]bool {
 	grouped, consumers := map[string]bool{}, map[string][]*pipepb.PTransform{}
 	inReshuffles := partsOfReshuffles(components) // They group in the global window, but hold nothing.

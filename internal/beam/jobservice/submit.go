@@ -104,8 +104,9 @@ func (s *Server) Submit(ctx context.Context, p *beam.Pipeline, opts Options) (_ 
 	return s.watch(started.GetJobId(), pool), nil
 }
 
-// Default returns the value that a remote job server gives to a text option. It
-// tells that only of a job, so it is given an empty one, which fails harmlessly.
+// Default returns the value that a remote job server gives to a text option. The
+// server shows its defaults only in a job's options, so it is given an empty job,
+// which fails harmlessly.
 func (s *Server) Default(ctx context.Context, option string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, submitTimeout)
 	defer cancel()

@@ -13,7 +13,7 @@ import (
 	"github.com/beampubsub/beampubsub/internal/status/stacks"
 )
 
-// A bundle is one that is running. Its job's lock guards it.
+// A bundle is what is known of a running bundle. Its job's lock guards it.
 type bundle struct {
 	worker  *Worker
 	stageID string
@@ -30,7 +30,8 @@ type bundle struct {
 	// asked says that a request for a report is on its way, and reports counts the answers.
 	asked   bool
 	reports int
-	// moved is when a report last showed that an element had moved, and still that the latest one did not.
+	// moved is when a report last showed that an element had moved. still says that the
+	// latest report showed none moving.
 	moved time.Time
 	still bool
 	stall stall
@@ -90,7 +91,7 @@ func userValue(kind metrics.UserKind, n [4]int64, other metrics.UserValue) metri
 	case kind == metrics.UserCounter:
 		return metrics.UserValue{Sum: other.Sum + n[0]}
 	case kind == metrics.UserGauge:
-		return metrics.UserValue{Sum: n[1]} // Its time comes first.
+		return metrics.UserValue{Sum: n[1]} // A gauge's payload has its time first.
 	case other.Count == 0:
 		return metrics.UserValue{Count: n[0], Sum: n[1], Min: n[2], Max: n[3]}
 	default:
@@ -98,7 +99,8 @@ func userValue(kind metrics.UserKind, n [4]int64, other metrics.UserValue) metri
 	}
 }
 
-// stage is empty until the harness has fetched it, which is after its first bundle has begun.
+// stage returns the bundle's stage. That is empty until the harness has fetched it,
+// which happens only once the stage's first bundle has begun.
 func (b *bundle) stage() *stage {
 	if s := b.worker.stages[b.stageID]; s != nil {
 		return s

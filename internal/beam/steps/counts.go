@@ -64,7 +64,7 @@ func (g *Graph) describe(c counts) []status.Step {
 	return described
 }
 
-// fillIn adds the counts of t that no worker has.
+// fillIn works out the counts of t that no worker reports.
 func (f flow) fillIn(t Transform) {
 	if t.Counts == InAndOut {
 		return

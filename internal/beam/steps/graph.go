@@ -1,9 +1,10 @@
 // Package steps follows the user's steps through a worker: how many elements pass each,
 // which one is stuck, and their Beam metrics.
 //
-// It adds nothing to an element's way. Beam counts elements anyway, and reports that at the
-// end of each bundle. A bundle that lasts is asked each second, as a runner may ask it. If
-// no count has moved, the stack of its goroutine says which step it is in.
+// It adds no work for each element. Beam counts elements anyway, and reports the
+// counts at the end of each bundle. A long bundle is asked for them each second, as
+// a runner may ask. If no count has moved, the stack of the bundle's goroutine says
+// which step it is in.
 package steps
 
 import (
@@ -24,9 +25,11 @@ type Step struct {
 	Name      string
 	Function  string   `json:",omitempty"` // See status.Step.
 	Resources []string `json:",omitempty"`
-	// Ours says that it is the connector's code, which waits only for something else.
+	// Ours says that the step is the connector's code. If it stalls, it is waiting for
+	// something else.
 	Ours bool `json:",omitempty"`
-	// Scope is the ID of a Combine's composite, after which a runner names the parts that it makes of it.
+	// Scope is the ID of the composite that the step stands for, if any. A runner names
+	// the parts of a Combine after this ID.
 	Scope      string `json:",omitempty"`
 	Transforms []Transform
 }
@@ -34,7 +37,8 @@ type Step struct {
 // Transform is one edge of Beam's graph. The IDs are those that runners use.
 type Transform struct {
 	ID string
-	// Code is the full name of its DoFn or CombineFn, which begins the names of that one's frames.
+	// Code is the full name of the DoFn or CombineFn. The names of its frames on a stack
+	// begin with it.
 	Code    string `json:",omitempty"`
 	Counts  Counts
 	Inputs  []string `json:",omitempty"`
@@ -53,7 +57,8 @@ const (
 	AsConsumed               // A grouping or an Impulse, whose output is what the next step takes.
 )
 
-// stepOf returns the index of the step that has a transform or a scope, or -1 if the connector has added that one.
+// stepOf returns the index of the step that has a transform or a scope, or -1 if the
+// user's graph lacks it, as when the connector added it.
 func (g *Graph) stepOf(id string) int {
 	return slices.IndexFunc(g.Steps, func(s Step) bool {
 		return id != "" && s.Scope == id || slices.ContainsFunc(s.Transforms, func(t Transform) bool { return t.ID == id })

@@ -17,7 +17,7 @@ type job struct {
 	*Graph
 	number   int
 	unwatch  func()
-	failures *status.Failures // Nil if the job's submitter is in this process, and shows them.
+	failures *status.Failures // Nil if the job's submitter is in this process, and so shows the failures itself.
 
 	// mu also guards the job's workers and their bundles.
 	mu sync.Mutex

@@ -11,9 +11,11 @@ import (
 
 // A stage is the steps that run in one bundle.
 type stage struct {
-	// counted says, for each of its collections, which of the graph's counts that collection's elements add to.
+	// counted has, for each of the stage's collections, the IDs in [counts] to which its
+	// elements are added.
 	counted map[string][]string
-	// stepOf has the index of the step of each of its transforms that has one.
+	// stepOf has the index in the graph of each transform's step. It lacks the
+	// transforms that have no step.
 	stepOf map[string]int
 	// feeder has the transform that makes the main input of each transform, and isParDo those that call a DoFn for each element.
 	feeder  map[string]string
@@ -58,7 +60,8 @@ func newStage(g *Graph, descriptor *fnpb.ProcessBundleDescriptor) *stage {
 	return s
 }
 
-// parDosTo returns a transform, if it is a ParDo, and the ParDos that its elements have passed in the stage.
+// parDosTo returns the stage's ParDos on the way to a transform, from that transform
+// backwards, itself included.
 func (s *stage) parDosTo(id string) (parDos []string) {
 	for ; id != ""; id = s.feeder[id] {
 		if s.isParDo[id] {

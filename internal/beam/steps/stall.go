@@ -17,7 +17,8 @@ const (
 	harnessPackage = "github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/harness."
 )
 
-// A stall is a call in which a bundle has stayed, with no element moving. It is none without a stack.
+// A stall is a call in which a bundle has stayed, with no element moving. A nil
+// stack means no stall.
 type stall struct {
 	since time.Time
 	// step is -1 if the graph has no step for the call.
@@ -28,7 +29,8 @@ type stall struct {
 	onRunner bool
 }
 
-// findStall looks for the call that a bundle is in, whose counts have not moved: the innermost one of any step's code.
+// findStall is for a bundle whose counts have not moved. It finds the innermost call
+// of any step's code on the bundle's stack.
 func (b *bundle) findStall(snapshot stacks.Snapshot, now time.Time) {
 	stack := snapshot.Find(b.mark, execPackage)
 	found := stall{since: b.moved, step: -1}
@@ -47,7 +49,7 @@ func (b *bundle) findStall(snapshot stacks.Snapshot, now time.Time) {
 	}
 	found.onRunner = found.stack.Index(harnessPackage) >= 0
 	switch earlier := b.stall; {
-	case len(found.stack) == 0: // It waits for input.
+	case len(found.stack) == 0: // The bundle waits for input.
 		found.stack, b.moved = nil, now
 	case earlier.stack != nil && (earlier.step != found.step || earlier.call() != found.call()): // As from one step's FinishBundle to the next's.
 		found.since, b.moved = now, now
@@ -60,10 +62,12 @@ func (s stall) call() string { return s.stack[len(s.stack)-1].Function }
 // Each ParDo that a call lies within has one such frame on the stack.
 var parDoFrame = regexp.MustCompile(`/exec\.\(\*ParDo\)\.(StartBundle|processSingleWindow|ProcessTimers|FinishBundle)$`)
 
-// stepAt returns the step of the bundle's stage whose code the first frame of a stack is, or -1.
+// stepAt returns the step of the bundle's stage whose code has the first frame of
+// stack, or -1.
 //
-// Several steps can have the same code. The right one has as many ParDos before it as the
-// stack shows. It is also the one that an element last entered, or has emitted to that one.
+// Several steps can have the same code, so two signs choose among them. The stronger
+// is that the step has as many ParDos before it as the stack shows. The weaker is
+// that it is the step that an element last entered, or lies on the way to that step.
 func (b *bundle) stepAt(stack stacks.Stack) int {
 	stage, function := b.stage(), plain(stack[0].Function)
 	found, best := -1, -1
@@ -89,7 +93,8 @@ func (b *bundle) stepAt(stack stacks.Stack) int {
 
 var typeArguments, decorations = regexp.MustCompile(`\[.*\]`), strings.NewReplacer("(*", "", ")", "", "%2e", ".")
 
-// plain spells the name of a frame, such as main.(*sumFn[...]).ProcessElement, as that of a type would begin.
+// plain strips a frame's name, such as main.(*sumFn[...]).ProcessElement, so that it
+// begins with the plain name of its type: main.sumFn.
 func plain(function string) string {
 	return decorations.Replace(typeArguments.ReplaceAllString(function, ""))
 }

@@ -14,9 +14,10 @@ import (
 
 const (
 	askEvery = time.Second
-	// askAfter is longer than the turn of an idle read, so a healthy job is never asked.
+	// askAfter is how long a bundle runs before it is asked for its progress. It is
+	// longer than the turn of an idle read, so an idle job is never asked.
 	askAfter = 1500 * time.Millisecond
-	// askPrefix begins the ID of each of our requests. The rest is the bundle's.
+	// askPrefix begins the ID of each of our requests. The rest is the bundle's ID.
 	askPrefix = "beampubsub-progress-"
 )
 
@@ -74,8 +75,9 @@ func (w *Worker) Fetched(descriptor *fnpb.ProcessBundleDescriptor) {
 	w.stages[descriptor.GetId()] = s
 }
 
-// BeginBundle must be called on the goroutine that is about to run a bundle, and marks
-// that one. It does nothing in a worker that is not watched, and never blocks.
+// BeginBundle must be called on the goroutine that is about to run a bundle, and
+// marks that goroutine. It does nothing in a worker that is not watched, and never
+// blocks.
 func BeginBundle(ctx context.Context, request *fnpb.InstructionRequest) context.Context {
 	w, watched := ctx.Value(workerKey{}).(*Worker)
 	if !watched {
@@ -90,8 +92,9 @@ func BeginBundle(ctx context.Context, request *fnpb.InstructionRequest) context.
 	return ctx
 }
 
-// Answered takes in a response of the harness. It reports whether that is to one of
-// Asks, and so not for the runner. cause finds the one line that matters in an error.
+// Answered takes in a response of the harness. It reports whether the response
+// answers one of Asks, and so is not for the runner. cause finds the one line that
+// matters in an error.
 func (w *Worker) Answered(response *fnpb.InstructionResponse, cause func(trace string) error) (ours bool) {
 	id, ours := strings.CutPrefix(response.GetInstructionId(), askPrefix)
 	w.job.mu.Lock()
@@ -123,7 +126,8 @@ func (w *Worker) end(id string) {
 	delete(w.bundles, id)
 }
 
-// look finds the calls in which bundles are stuck, and returns a request for each bundle that lasts.
+// look finds the calls in which bundles are stuck, and returns a progress request
+// for each bundle that has run for askAfter.
 func (w *Worker) look(now time.Time) (requests []*fnpb.InstructionRequest) {
 	var still []*bundle
 	w.job.mu.Lock()
@@ -143,7 +147,7 @@ func (w *Worker) look(now time.Time) (requests []*fnpb.InstructionRequest) {
 	}
 	w.job.mu.Unlock()
 
-	snapshot := sync.OnceValue(stacks.Take) // Neither this nor a log is waited for under the lock.
+	snapshot := sync.OnceValue(stacks.Take) // Outside the lock, since taking stacks and logging can be slow.
 	for _, b := range still {
 		stacks := snapshot()
 		w.job.mu.Lock()

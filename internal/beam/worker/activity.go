@@ -55,7 +55,8 @@ func (a *activity) end(b *Bundle) {
 	}
 }
 
-// MarkAsSource says that the bundle is a source's, which runs even when there is no work.
+// MarkAsSource keeps a source's bundle from counting as activity, since it runs even
+// when there is no work.
 func (b *Bundle) MarkAsSource() {
 	a := &b.worker.job.activity
 	a.mu.Lock()

@@ -15,7 +15,8 @@ type Bundle struct {
 	Runner runner.Traits
 	// Subscription is set by a source in the bundle, to label what follows it.
 	Subscription string
-	// Sent is how many bytes of output it gave the runner, once it has ended.
+	// Sent is how many bytes of output the bundle gave the runner. It is set when the
+	// bundle ends.
 	Sent int
 
 	worker    *worker
@@ -29,9 +30,9 @@ type Bundle struct {
 	ended            time.Time
 	// harnessWaits is set if some DoFn registered a callback with Beam itself.
 	harnessWaits bool
-	// afterDrain says that it began once Flink was draining the job.
+	// afterDrain says that the bundle began once Flink was draining the job.
 	afterDrain bool
-	// keepsState says that it is not committed without a checkpoint.
+	// keepsState says that only a checkpoint commits the bundle, even if it has no output.
 	keepsState bool
 	// failedRow describes the row on which a step has failed, if one has.
 	failedRow string
@@ -60,7 +61,8 @@ func (b *Bundle) OnEnd(f func(succeeded bool)) { b.onEnd = append(b.onEnd, f) }
 // must declare a beam.BundleFinalization parameter, or Prism finalizes nothing.
 func (b *Bundle) OnOutcome(f func(committed bool)) { b.onOutcome = append(b.onOutcome, f) }
 
-// OnCheckpoint has f called once a checkpoint is sure to hold the bundle, even if that put out nothing.
+// OnCheckpoint has f called once a checkpoint is sure to hold the bundle, even if
+// the bundle had no output.
 func (b *Bundle) OnCheckpoint(f func()) {
 	b.keepsState = true
 	b.OnOutcome(func(committed bool) {

@@ -9,9 +9,10 @@ import (
 	"time"
 )
 
-// Beam lets a runner drop a finalization. One counts as dropped when a bundle of
-// the same task that ended overtakenAfter later has been finalized, or else
-// after forgottenAfter, which is longer than a stalled checkpoint usually lasts.
+// Beam lets a runner drop a finalization. A finalization counts as dropped when a
+// bundle of the same task that ended overtakenAfter later has been finalized, or
+// else after forgottenAfter, which is longer than a stalled checkpoint usually
+// lasts.
 const (
 	overtakenAfter = 10 * time.Second
 	forgottenAfter = 10 * time.Minute
@@ -42,7 +43,8 @@ func (t *commits) succeed(b *Bundle, id string, harnessWaits, selfContained bool
 		b.decide(true)
 	}
 	b.end(true)
-	// Even then it is finalized, to show that earlier bundles are covered.
+	// A bundle that is committed already is still finalized, to show that earlier
+	// bundles are covered.
 	if !harnessWaits && !awaited {
 		return false
 	}
@@ -76,7 +78,8 @@ func (t *commits) abandon(dropped func(*Bundle) bool) {
 // since each task hears of a checkpoint in its own time.
 //
 // A drain gives up the checkpoints that are under way, so a bundle that began after
-// it is finalized by the drain's own savepoint. That follows every write of the job.
+// it is finalized by the drain's own savepoint. That savepoint follows every write
+// of the job.
 func (t *commits) finalize(id string) (harnessWaits bool) {
 	b, ok := t.unfinalized[id]
 	if !ok {
@@ -101,7 +104,8 @@ func (t *commits) finalize(id string) (harnessWaits bool) {
 		earlier[covered].decide(true)
 	}
 	if covered > 0 {
-		// Only by the last checkpoint's bundles: this one's come in any order.
+		// Judge by the previous checkpoint's bundles only, since this checkpoint's are
+		// finalized in any order.
 		t.abandonOvertakenBy(earlier[covered-1])
 	}
 	b.finalized = t.tick()
@@ -128,7 +132,7 @@ func WatchOutput(ctx context.Context) (_ context.Context, sent func(bundle strin
 }
 
 // takeOutput returns what a bundle that has ended gave the runner, and forgets it.
-// nothing says that it is known to have given none.
+// The result nothing is true only if the bundle is known to have given no bytes.
 func takeOutput(ctx context.Context, bundle string) (bytes int, nothing bool) {
 	bundles, watched := ctx.Value(outputKey{}).(*sync.Map)
 	if !watched {

@@ -24,7 +24,7 @@ func init() {
 var EndOfTime = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // BeganAfterDrain reports whether Flink was draining the job when the bundle began.
-// The drain then commits it, and all before it.
+// The drain then commits this bundle, and all before it.
 func (b *Bundle) BeganAfterDrain() bool { return b.afterDrain }
 
 // DrainWithFlink adds a branch that closes [Bundle.Draining] on every worker
@@ -79,8 +79,9 @@ func (*awaitDrainFn) ProcessElement(ctx context.Context, _ *sdf.ManualWatermarkE
 	return sdf.StopProcessing()
 }
 
-// endForeignStreams makes a bundle the last of [Options.ForeignStreams] once the job drains.
-// Flink does not tell them to stop, and would resume them for ever.
+// endForeignStreams ends the steps of [Options.ForeignStreams] once the job drains,
+// by dropping their residuals from a bundle's response. Flink does not tell them to
+// stop, and would resume them for ever.
 func (w *worker) endForeignStreams(ctx context.Context, done *fnpb.ProcessBundleResponse) {
 	select {
 	case <-w.draining:

@@ -10,7 +10,8 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/typex"
 )
 
-// NoteFailedRow is for when the steps behind a grouping have failed on a key and window.
+// NoteFailedRow notes the key and window on which the steps behind a grouping have
+// failed, for the bundle's error to name.
 func NoteFailedRow(ctx context.Context, key any, w typex.Window) {
 	where := "the global window"
 	if bounds, ok := w.(window.IntervalWindow); ok {

@@ -66,9 +66,10 @@ func FailureIn(text string) error {
 // quoting finds where Beam begins to repeat a DoFn's error, a panic's value or a decoder's error.
 var quoting = regexp.MustCompile(`DoFn\[UID:\d+, PID:.*?, Name: (.*?)\] failed:\s*|panic: |decode failed`)
 
-// SplitTrace parts the words of Beam and the runner from what they quote. That
-// may hold any payload, even an earlier trace, so nothing in it is taken for
-// theirs. step is the full name of the DoFn that said it, if one returned an error.
+// SplitTrace divides a trace into the words of Beam and the runner, and the text
+// that they quote. The quoted text may hold any payload, even an earlier trace, so
+// it is not searched. step is the full name of the DoFn that returned the error, if
+// any did.
 func SplitTrace(trace string) (runners, step, said string) {
 	at := quoting.FindStringSubmatchIndex(trace)
 	if at == nil {
@@ -87,8 +88,9 @@ func StepErrorIn(text string) (step, cause string, found bool) {
 	return shortName(step), cause, step != ""
 }
 
-// PanicText words a recovered value as Beam would. Only its type tells a later
-// step's error, which emit passes on as a panic, from a copy of one in a payload.
+// PanicText words a recovered value as Beam would. Only the value's type tells a
+// later step's error, which emit passes on as a panic, from the same text in a
+// payload.
 func PanicText(panicked any) string {
 	if fmt.Sprintf("%T", panicked) == "*exec.doFnError" {
 		return fmt.Sprint(panicked)
@@ -106,7 +108,7 @@ var stackTrace = regexp.MustCompile(`\n(goroutine \d|\tat )`)
 func PanickedStep() string {
 	callers := make([]uintptr, 256)
 	frames := runtime.CallersFrames(callers[:runtime.Callers(1, callers)])
-	// It is the last function before Beam's, counted from the panic.
+	// The DoFn is the last function before Beam's, counted from the panic.
 	step, panicking := "a step", false
 	for more := true; more; {
 		var frame runtime.Frame

@@ -1,10 +1,9 @@
 // Package worker gives DoFns what Beam's Go SDK does not: word that a bundle
 // has failed or been committed, and a close when their worker ends.
 //
-// It is the only package that touches Beam's harness hooks. They are needed
-// because, as of Beam 2.78, BundleFinalization.RegisterCallback silently fires
-// only for a plan's first bundle, a DoFn never hears that its bundle failed,
-// and Teardown is never called.
+// It does so through Beam's harness hooks. They are needed because, as of Beam 2.78,
+// BundleFinalization.RegisterCallback silently fires only for a plan's first bundle,
+// a DoFn never hears that its bundle failed, and Teardown is never called.
 package worker
 
 import (

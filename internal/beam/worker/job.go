@@ -94,7 +94,8 @@ func (j *Job) StartBudget() (giveUp, deadline time.Time) {
 	return j.deadline.Add(-j.budget * 3 / 10), j.deadline
 }
 
-// RenewBudget gives the next stop a whole budget, unless ctx, whose end asks for that stop, has ended.
+// RenewBudget gives the next stop a whole budget. It does nothing once ctx has
+// ended, since that stop has then been asked for.
 func (j *Job) RenewBudget(ctx context.Context) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -170,8 +171,8 @@ func (j *Job) newWorker() *worker {
 	return w
 }
 
-// forget drops a closed worker. Of its errors only overruns are kept: the
-// others have been counted as unreported, and so must stay that.
+// forget drops a closed worker. Of its errors only abandoned closes are kept. The
+// others have been counted as unreported, so they must not be reported now.
 func (j *Job) forget(w *worker, closeErr error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

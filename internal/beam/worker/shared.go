@@ -10,8 +10,9 @@ import (
 	"github.com/beampubsub/beampubsub/shutdown"
 )
 
-// A slot is where one value is kept. Its type is a part of it, so two kinds of
-// state never meet under one name, and what is found has the type that is asked for.
+// A slot is where one value is kept. The value's type is a part of the slot, so two
+// kinds of state never meet under one name, and what is found has the type that is
+// asked for.
 type slot struct {
 	reflect.Type
 	name string
@@ -63,7 +64,8 @@ type keptClient struct {
 }
 
 // Inherit gives j the state that earlier attempts of this job kept in this process,
-// such as leases and suspects. Otherwise only its own workers share theirs.
+// such as leases and suspects. Without Inherit, only j's own workers share that
+// state.
 func (j *Job) Inherit(lasting *Lasting) { j.lasting, j.restartsHere = lasting, true }
 
 // RestartsHere reports whether j was given to [Job.Inherit], and so can leave clients to its next attempt.

@@ -23,21 +23,23 @@ type Slots struct {
 	spare            bool
 }
 
-// A job with spare slots has at least so many, and so many for each of its first subtasks.
+// A job with spare slots has at least leastSlots, and slotsForEach for each of its
+// first subtasks.
 const leastSlots, slotsForEach = 16, 4
 
-// NewSlots returns those of a job that starts afresh. On any runner but Flink that is one.
+// NewSlots returns the slots of a job that starts afresh. On any runner but Flink
+// there is only one.
 func NewSlots(ctx context.Context) Slots {
 	o := optionsOf(ctx)
 	return Slots{min(max(o.FirstParallelism, 1), MaxParallelism), o.Rescalable}
 }
 
-// SlotsWith returns those of which key is one.
+// SlotsWith returns the slots that key belongs to.
 func SlotsWith(ctx context.Context, key []byte) Slots {
 	first, _, spare := bytes.Cut(key, []byte("/"))
 	slots := NewSlots(ctx)
 	if slots.spare = spare; spare {
-		slots.firstParallelism, _ = strconv.Atoi(string(first)) // Keys made it.
+		slots.firstParallelism, _ = strconv.Atoi(string(first)) // Keys wrote this number, so it parses.
 	}
 	return slots
 }

@@ -43,7 +43,8 @@ type worker struct {
 	closers map[slot]closer // By the key of their client.
 }
 
-// A closer closes a subscriber last, and any other client before.
+// A closer closes one client. last is set for a subscriber, which must still ack
+// what the other clients finish.
 type closer struct {
 	*shutdown.Closer
 	last bool
@@ -58,9 +59,9 @@ var (
 // pipeline is built, so that every copy of a DoFn shares it.
 func NewKey() string { return rand.Text() }
 
-// Open returns the one client of type T that the worker has for name, and calls open to
-// make it the first time. When the worker ends the client is closed within the
-// stop's budget, and what that leaves is counted as owner's.
+// Open returns the one client of type T that the worker has for name, and calls open
+// to make it the first time. When the worker ends the client is closed within the
+// stop's budget, and what the close leaves behind is counted as owner's residue.
 //
 // ctx must be that of a bundle, into whose Beam metrics the residue is mirrored.
 func Open[T Client](ctx context.Context, name string, owner residue.Owner, resource string, open func() (T, error)) (T, error) {
@@ -118,8 +119,8 @@ func NewCloser(client Client, owner residue.Owner, resource string) *shutdown.Cl
 	})
 }
 
-// close returns when the worker's clients are closed or abandoned, even if
-// another goroutine began that.
+// close returns when the worker's clients are closed or abandoned, even if another
+// goroutine began the close.
 func (w *worker) close() {
 	w.closeOnce.Do(func() {
 		w.mu.Lock()
@@ -135,8 +136,9 @@ func (w *worker) close() {
 	})
 }
 
-// mirrorResidue serves runners whose workers cannot be scraped. The mirrors are
-// gauges, since they hold the process's totals and not a bundle's share.
+// mirrorResidue copies the residue into Beam's metrics, for runners whose workers
+// cannot be scraped. The mirrors are gauges, since they hold the process's totals
+// and not a bundle's share.
 func mirrorResidue(ctx context.Context) {
 	for _, count := range residue.Snapshot() {
 		if count.Value > 0 {
