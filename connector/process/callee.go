@@ -72,7 +72,7 @@ func (c callee) open(ctx context.Context, batches bool) (function, io.Closer, er
 	if c.Fields == "" {
 		parameter, err := graphx.DecodeType(c.Parameter)
 		if err != nil {
-			parameter = reflect.TypeFor[connector.Message]() // In this process it is found without; in another, not at all.
+			parameter = reflect.TypeFor[connector.Message]() // This process finds the function without the type. Another cannot find it at all.
 		}
 		fn, err := c.Ref.FindFunc(nil, reflectx.Context, parameter)
 		if err != nil {

@@ -30,7 +30,8 @@ type element struct {
 	origin *connector.Message
 	// hold is on that message, or nil if the call must finish within its bundle.
 	hold *acks.Hold
-	// note has that message while it is in a call, and may be nil. kills says that it blames the message.
+	// note lists the origin as in hand during a call, and may be nil. kills says that
+	// the note blames the origin for killing the process.
 	note  *inhand.Note
 	kills bool
 	turn  int
@@ -47,7 +48,8 @@ func (e *element) message() connector.Message {
 	return *e.origin
 }
 
-// copyForCall leaves a retry and a failure the message as it came.
+// copyForCall copies a message or bytes, so that a retry or a failure has the
+// element as it came.
 func (e *element) copyForCall() any {
 	switch value := e.value.(type) {
 	case connector.Message:
@@ -60,7 +62,8 @@ func (e *element) copyForCall() any {
 	}
 }
 
-// asFailed returns the message of the element's failure. Any other value is its data, as JSON.
+// asFailed returns the message for the element's failure. An element that is no
+// message becomes the data, as JSON.
 func (e *element) asFailed() connector.Message {
 	m := e.message()
 	if _, is := e.value.(connector.Message); is {

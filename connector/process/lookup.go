@@ -70,7 +70,7 @@ func (l Lookup[T]) Get(ctx context.Context) (table T, err error) {
 	if err != nil {
 		return table, err
 	}
-	opened := worker.Shared[atomic.Pointer[loader[T]]](b, l.spec.Load.Key) // It costs far less for each call than Open.
+	opened := worker.Shared[atomic.Pointer[loader[T]]](b, l.spec.Load.Key) // Cached, since this costs each call far less than worker.Open.
 	ld := opened.Load()
 	if ld == nil {
 		ld, err = worker.Open(ctx, l.spec.Load.Key, residue.Lookup, l.spec.Load.Label, func() (*loader[T], error) { return startLoader[T](ctx, l.spec) })

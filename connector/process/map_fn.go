@@ -25,7 +25,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/read/acks"
 )
 
-// An outcome comes long after its element, so these outputs are package emitter's.
+// An outcome comes long after its element, so these outputs go through package
+// emitter, which can give it that element's time and windows.
 type (
 	valuesOutput   func(beam.X)
 	failuresOutput func(beam.Y)
@@ -44,7 +45,8 @@ const (
 	// turn's calls, so as to ack them in that turn.
 	starvedWait = 200 * time.Millisecond
 
-	// The source's flow control bounds the messages that calls hold. These bound the others.
+	// The source's flow control bounds the messages that calls hold. These bound the
+	// calls that must finish within their bundle.
 	maxAwaited, maxAwaitedBytes = 20_000, 64 << 20
 )
 
@@ -58,7 +60,7 @@ type mapFn struct {
 	Config  calls.Config
 	Batches bool
 
-	id      string // Its transform's.
+	id      string // The ID of its transform.
 	probe   emitter.Probe
 	windows []typex.Window // a copy of the latest element's
 
@@ -70,10 +72,11 @@ type mapFn struct {
 	values   valuesOutput
 	failures failuresOutput
 	backlogs map[string]*backlog
-	// hasFailures says that some transform reads them.
+	// hasFailures says that some transform reads the failures.
 	hasFailures bool
 	got, put    int // how many elements have come in, and values gone out
-	// patience is the LongestPatience of the calls that it waits for, and stalled says that one of those has failed.
+	// patience is the LongestPatience of the calls that the bundle waits for. stalled
+	// says that one of those has failed after retries.
 	began    time.Time
 	patience time.Duration
 	stalled  bool
@@ -257,7 +260,7 @@ func (fn *mapFn) emitFinished(b *backlog) (calls.Load, error) {
 
 var errNilResult = Permanent(errors.New("the function returned a nil pointer and no error: return process.ErrSkip to filter a message out"))
 
-// emit passes on an error of the transforms that follow as it is.
+// emit emits the outcome of c. It returns an error of the transforms that follow as it is.
 func (fn *mapFn) emit(c *calls.Call[element]) error {
 	// Beam cannot encode such a result, and would fail the job.
 	if v := reflect.ValueOf(c.Value); c.HasValue && (!v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()) {

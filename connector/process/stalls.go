@@ -7,7 +7,7 @@ import (
 )
 
 // On Flink a checkpoint waits for every bundle ahead of it, and fails the job after
-// 10 minutes. These keep the bundles that wait for failing calls under that.
+// 10 minutes. These limits keep bundles from waiting so long for failing calls.
 const (
 	// longestStall is how long one bundle waits with no outcome at all. It then fails, and its elements come again.
 	longestStall = 5 * time.Minute

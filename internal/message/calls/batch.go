@@ -47,7 +47,8 @@ func (p *Pool[Tag]) newBatch() *batch[Tag] {
 			p.leave(c)
 			continue
 		}
-		// One bad message fails all of its key that are with it, so they say no more of an outage.
+		// One bad message fails the others of its key in the batch, so the guard counts each
+		// key as one message.
 		for b.record.Others++; c != nil && !c.halted() && len(b.calls) < size; c = c.next {
 			b.calls, c.inBatch, b.record.Ordered = append(b.calls, c), true, b.record.Ordered || c.Key.Name != ""
 		}
@@ -66,7 +67,8 @@ func (p *Pool[Tag]) dropHaltedOf(b *batch[Tag]) bool {
 	return len(b.calls) > 0
 }
 
-// halve has each half of b tried by itself. Calls whose keys are in the first half go back behind those.
+// halve has each half of b tried by itself. A call of the second half whose key is
+// also in the first goes back to wait behind its key.
 func (p *Pool[Tag]) halve(b *batch[Tag], now time.Time) {
 	first, second := b.calls[:len(b.calls)/2], slices.Clone(b.calls[len(b.calls)/2:])
 	busy := map[Key]bool{}

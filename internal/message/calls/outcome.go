@@ -46,7 +46,7 @@ func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time
 		}
 		return
 	case errors.Is(err, ErrSkip):
-		// It may not have touched what the others need, so the guard learns nothing from it.
+		// A skipped call may not have touched the dependency, so the guard learns nothing from it.
 		p.metrics.Skipped.Add(float64(len(t.calls)))
 		p.finish(t, nil, nil)
 	case permanent:
@@ -65,7 +65,8 @@ func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time
 	p.report.Update(&p.guard, err, p.retrying, now)
 }
 
-// judge is for an error that may pass.
+// judge deals with an error that may pass: it halves the batch, fails its one
+// element, or schedules a retry.
 func (p *Pool[Tag]) judge(t *try[Tag], err error, now time.Time) {
 	b, patience := t.batch, p.config.Patience
 	if longest := b.calls[0].LongestPatience; longest > 0 {
@@ -97,7 +98,8 @@ func (p *Pool[Tag]) judge(t *try[Tag], err error, now time.Time) {
 	})
 }
 
-// blame is for a try that has an element at fault.
+// blame deals with a try that has an element at fault: it halves a batch, or fails
+// an element that was alone.
 func (p *Pool[Tag]) blame(t *try[Tag], err error, now time.Time) {
 	if len(t.calls) > 1 {
 		p.halve(t.batch, now)

@@ -52,9 +52,9 @@ type Call[Tag any] struct {
 
 	group *Group[Tag]
 	added time.Time
-	// inBatch is false while it waits in line, or behind its key.
+	// inBatch is false while the call waits in line, or behind its key.
 	tried, inBatch bool
-	// failed says that it counts in its pool's retrying.
+	// failed says that a try of the call has failed, so that it counts in [Pool.retrying].
 	failed bool
 	// next is the call that follows in the same ordering key.
 	next *Call[Tag]
@@ -83,13 +83,15 @@ type Pool[Tag any] struct {
 	unconcluded sync.WaitGroup
 
 	mu sync.Mutex
-	// fresh are in no batch yet, again are due for a retry, and halves have not been tried by themselves.
+	// fresh are the calls in no batch yet. again are the batches that are due for a
+	// retry, and halves the halves of failed batches, not yet tried.
 	fresh         queue[*Call[Tag]]
 	again, halves queue[*batch[Tag]]
 	retryNext     bool
 	// lastOfKey has each key with an unfinished call, and the newest of them.
 	lastOfKey map[Key]*Call[Tag]
-	// tries share the concurrency. abandoned counts those that were written off, and have not returned.
+	// tries are those that are running, and count against the concurrency. abandoned
+	// counts the tries that were written off, and have not returned.
 	tries      map[*try[Tag]]struct{}
 	abandoned  int
 	hanging    int // The tries whose batches timed out before.
@@ -123,7 +125,8 @@ func NewPool[Tag any](ctx context.Context, config Config, fn Func[Tag]) *Pool[Ta
 	return p
 }
 
-// Close cancels the calls, and waits for them to return or for ctx to end. Those that were written off are counted already.
+// Close cancels the calls, and waits for them to return or for ctx to end. It does
+// not wait for calls that were written off, which have been counted as abandoned.
 func (p *Pool[Tag]) Close(ctx context.Context) error {
 	p.mu.Lock()
 	p.cancel()

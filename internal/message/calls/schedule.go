@@ -35,7 +35,7 @@ func (p *Pool[Tag]) choose(now time.Time) *try[Tag] {
 	mayRetry := !hasNew || p.retryNext && !p.guard.Down()
 	var b *batch[Tag]
 	switch {
-	case len(p.halves) > 0 && (!hasNew || p.retryNext): // An answer has led to them, so no outage slows them.
+	case len(p.halves) > 0 && (!hasNew || p.retryNext): // Halves come of a failure that was no outage, so an outage's pause does not apply.
 		if !p.pace(0, now) {
 			return nil
 		}
@@ -128,7 +128,7 @@ func (p *Pool[Tag]) leave(c *Call[Tag]) {
 	if c.failed {
 		p.retrying--
 	}
-	if c.next = nil; p.unfinished > 0 { // Close has taken them all out of the gauge.
+	if c.next = nil; p.unfinished > 0 { // It is zero after Close, which takes all calls out of the gauge.
 		p.unfinished--
 		p.metrics.Unfinished.Dec()
 	}

@@ -16,7 +16,8 @@ const checkEvery = 2 * time.Second
 
 var runFunction = reflect.TypeFor[Config]().PkgPath() + ".(*Pool["
 
-// A cohort is the tries that began within one second. They share a mark, since one for each would cost an allocation.
+// A cohort is the tries that began within one second. They share a [stacks.Mark],
+// since a mark for each try would cost an allocation.
 type cohort struct {
 	began  time.Time
 	mark   stacks.Mark
@@ -34,11 +35,12 @@ func (p *Pool[Tag]) cohortAt(now time.Time) *cohort {
 
 // slowCalls describes the tries that are running.
 type slowCalls struct {
-	// began and cohort are the oldest one's, and long counts those that have lasted for status.LongCall.
+	// began and cohort are those of the oldest try. long counts the tries that have
+	// lasted for status.LongCall.
 	began  time.Time
 	cohort *cohort
 	long   int
-	// none says that no call has succeeded for as long.
+	// none says that no call has succeeded in the last status.LongCall.
 	none bool
 }
 
@@ -66,7 +68,7 @@ func (s slowCalls) stack() string {
 // watchCalls shows the calls that take long in the status and the log, until the pool closes.
 func (p *Pool[Tag]) watchCalls() {
 	var mu sync.Mutex
-	var stack string // Taken at each check while a call is long, so that a request for the status takes none.
+	var stack string // Taken at each check while a call is long, so that a request for the status takes no stacks.
 	defer status.Watch(func(r *status.Report) {
 		s := p.slowCalls(r.Time)
 		if s.cohort != nil {

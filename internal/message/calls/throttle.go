@@ -3,12 +3,15 @@ package calls
 import "time"
 
 const (
-	// A sample lasts at least so long, and as long as sampleCalls calls in a row take. It has as many
-	// successes, and leastCalls calls if any has failed. One that is not full by longestSample is dropped.
+	// A sample lasts at least shortestSample, and as long as sampleCalls calls in a row
+	// take. It needs sampleCalls successes, and leastCalls calls if any has failed. A
+	// sample that is not full by longestSample is dropped.
 	shortestSample, longestSample, sampleCalls, leastCalls = 500 * time.Millisecond, 10 * time.Second, 4, 20
-	// Calls are slowed once more than one fails for three that succeed, to headroom times the rate of those.
+	// Calls are slowed once more than one fails for every three that succeed. The new
+	// rate is headroom times the rate of successes.
 	worstOdds, headroom = 1.0 / 3, 1.15
-	// After a slowing that did not help, a sample passes before the next, and after further ones up to so many.
+	// After a slowing that did not help, the throttle rests for a sample before it tries
+	// again. Each further such slowing doubles the rest, up to longestRest samples.
 	longestRest = 20
 )
 
@@ -21,7 +24,8 @@ type throttle struct {
 	sample
 	// before is the sample that led to a slowing which has yet to be judged.
 	before *sample
-	// rest counts down the samples until it may try again, from lastRest.
+	// rest counts down the samples until the throttle may slow calls again. lastRest is
+	// what it started from.
 	rest, lastRest int
 }
 
@@ -69,7 +73,7 @@ func (t *throttle) adjust(s sample) {
 		t.lastRest = min(2*t.lastRest+1, longestRest)
 		t.spacing, t.rest = 0, t.lastRest
 	case s.odds() > worstOdds && s.failed >= leastCalls && t.rest <= 0:
-		// No slower than fills a sample in a few seconds.
+		// The spacing is capped, so that a sample still fills in a few seconds.
 		t.before, t.spacing = &s, min(time.Duration(float64(time.Second)/headroom/s.perSecond(s.calls-s.failed)), 5*time.Second/leastCalls)
 	case s.perSecond(s.calls)*t.spacing.Seconds() < 0.5: // The calls are far from using the rate.
 		t.spacing = 0

@@ -1,9 +1,10 @@
 // Package outage tells a message that is itself at fault from one that fails
 // because something that it needs is down.
 //
-// A message is blamed once it has used up its [Patience] while others succeed.
-// When nothing succeeds, time does not count against it. So that a bad message
-// with nothing to be compared to does not wait for ever, one is blamed all the same.
+// A message is blamed once it has used up its [Patience] while others succeed. When
+// nothing succeeds, time does not count against it. So that a bad message with
+// nothing to be compared to does not wait for ever, it is blamed all the same after
+// a quiet time.
 package outage
 
 import (
@@ -16,18 +17,22 @@ import (
 )
 
 const (
-	// With no success since, one message is taken for a bad one, or a few under a Patience with no time.
-	// So are some that began within closeToSuccess of one, as the last of a backlog do.
+	// When nothing succeeds, the failing messages are taken for bad ones only if there
+	// are not many: one, or few under a Patience with no time. Up to some are taken so
+	// if they began within closeToSuccess of a success, as the last of a backlog do.
 	few, some      = 5, 25
 	closeToSuccess = 250 * time.Millisecond
-	// Any more wait for ten times their Patience each, or for a minute. An hour outlasts their leases.
+	// More messages than that wait ten times their Patience for each, and at least
+	// leastWaitForEach. At most mostRemembered first tries are kept, since by then the
+	// wait outlasts their leases.
 	leastWaitForEach, mostRemembered = time.Minute, 120
 
 	// While others succeed only after retries, a message must fail timesHardest as often as the
 	// hardest of those did, or it may be only as unlucky. That figure fades with time.
 	timesHardest, hardestHalfLife = 3, 30 * time.Second
 
-	// ShortestWait is how long a message that fails alone goes unblamed at least.
+	// ShortestWait is the least time before a message is blamed with no success to
+	// compare it to.
 	ShortestWait = 2 * time.Second
 
 	// The backoff stops doubling at these, under a Patience with a time and without one.
@@ -47,12 +52,14 @@ type Patience struct {
 // Record is what a [Guard] knows of one message, or of several that are tried
 // together. Its zero value is a message that has not been tried.
 type Record struct {
-	// Others is how many more messages it stands for.
+	// Others is how many messages the record stands for, beyond the first.
 	Others int
-	// Ordered says that the rest of a key waits behind it. A few such stop everything, so they are no backlog's last.
+	// Ordered says that the rest of a key waits behind the message. A few such messages
+	// stop everything, so they are never taken for the last of a backlog.
 	Ordered bool
 
-	// A success that began from comparedFrom on speaks against it.
+	// Another try that began from comparedFrom on, and succeeded, suggests that the
+	// fault is the message's own.
 	firstFailed, comparedFrom, lastFailed time.Time
 	tries                                 int
 	// These leave out outages.
@@ -71,7 +78,7 @@ func (p Patience) Wait(r *Record) time.Duration {
 	if p.For == 0 {
 		doublings, longest = r.failures-1, longestBackoff
 	}
-	if p.For == 0 && r.failures > p.Retries { // It only waits for the verdict.
+	if p.For == 0 && r.failures > p.Retries { // Its retries are used up, and it only waits for a verdict.
 		wait, doublings = max(wait, ShortestWait), 0
 	}
 	for ; doublings > 0 && wait < longest; doublings-- {
@@ -103,7 +110,8 @@ type Guard struct {
 	unexplained []firstTry
 	downSince   time.Time // Zero outside an outage.
 	unreachable bool
-	// guessed says that a message was blamed with no success since, and guessedWrong that new ones failed afterwards.
+	// guessed says that a message was blamed with no success to compare it to.
+	// guessedWrong says that new messages failed afterwards.
 	guessed, guessedWrong bool
 	// hardest is the most failures that a message got over lately, at hardestAt.
 	hardest   int
@@ -136,7 +144,8 @@ func (g *Guard) hardestAsOf(now time.Time) int {
 	return int(math.Round(float64(g.hardest) * math.Exp2(-now.Sub(g.hardestAt).Seconds()/hardestHalfLife.Seconds())))
 }
 
-// MayBeRefused reports whether r's failures are like those that others have lately got over.
+// MayBeRefused reports whether r's failures may be a rate limit's refusals: others
+// have lately succeeded after about as many.
 func (g *Guard) MayBeRefused(r *Record, now time.Time) bool {
 	return r.tries <= timesHardest*g.hardestAsOf(now)
 }
@@ -231,8 +240,9 @@ func (g *Guard) DownFor(now time.Time) time.Duration {
 }
 
 // Pause returns how long after the start of the last try the next may start: at once
-// outside an outage. In one, retries slow down while nothing succeeds. New messages slow
-// down less and should go first, since only they can show that it is a burst of bad ones.
+// outside an outage. In one, retries slow down while nothing succeeds. New messages
+// slow down less and should go first, since only they can show that the outage is
+// just a burst of bad messages.
 func (g *Guard) Pause(retry bool, now time.Time) time.Duration {
 	switch {
 	case !g.Down():

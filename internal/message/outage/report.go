@@ -14,7 +14,8 @@ const (
 	reportAfter = time.Second
 	// rewordAfter spaces the updates of the status, since a function can fail thousands of times a second.
 	rewordAfter = 250 * time.Millisecond
-	// shownFor is longer than the wait before any retry. It ends the problem of a worker that has gone.
+	// shownFor is how long the status shows a problem that no try renews, as when its
+	// worker has gone. It is longer than the default wait before a retry.
 	shownFor = 2 * time.Minute
 )
 
