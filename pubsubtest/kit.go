@@ -17,7 +17,8 @@ import (
 // test instead of returning errors, so call them from the test's goroutine.
 type Kit struct {
 	*Server
-	// Timeout bounds each wait. It starts at two minutes, since process.Map retries a message for one.
+	// Timeout bounds each wait. It starts at two minutes, since process.Map retries a
+	// message for a minute.
 	Timeout time.Duration
 
 	t testing.TB
@@ -104,7 +105,7 @@ func (k *Kit) AwaitAcked(subscription string) {
 	}
 }
 
-// Eventually waits until condition holds. What says what it means, for the failure.
+// Eventually waits until condition holds. If it times out, the failure names what.
 func (k *Kit) Eventually(what string, condition func() bool) {
 	k.t.Helper()
 	ctx, cancel := k.context()

@@ -1,5 +1,5 @@
-// Command beampubsub relays, counts, publishes and prints Pub/Sub messages. Run
-// "beampubsub demo" for a tour, and see docs/cli.md for the reference.
+// Command beampubsub relays, counts, archives, publishes and prints Pub/Sub
+// messages. Run "beampubsub demo" for a tour, and see docs/cli.md for the reference.
 package main
 
 import (
@@ -23,9 +23,9 @@ const (
 	exitUsage  = 2
 )
 
-// app is one invocation. A command only checks its flags and leaves a task, so
-// every error before that is wrong usage, and every error after it a failure,
-// but for a pipeline that is refused.
+// app is one invocation. A command only checks its flags and leaves a task, so an
+// error before the task runs is wrong usage. The task's error is a failure, unless
+// the pipeline was refused.
 type app struct {
 	console *progress.Console
 

@@ -39,7 +39,7 @@ and so on.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if a.logFormat != jsonLog {
 				cmd.SetOut(a.console)
-				_ = cmd.Usage() // The console takes all.
+				_ = cmd.Usage() // A write to the console cannot fail.
 			}
 			return errors.New("a command is needed")
 		},

@@ -15,9 +15,10 @@ import (
 
 // Together these keep the promise that the process is gone within a second of its budget.
 const (
-	// overtime is for a stop that has used its whole budget to report.
+	// overtime lets a stop that has used its whole budget still report.
 	overtime = 600 * time.Millisecond
-	// lastWords is for standard error, which may be blocked, to take the reason for a hard exit.
+	// lastWords is how long a hard exit waits to write its reason to standard error,
+	// which may be blocked.
 	lastWords = 200 * time.Millisecond
 )
 
@@ -30,7 +31,7 @@ func (a *app) stopOnSignal() context.Context {
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	// A terminal that closes sends more than one, so these never count as a second signal.
 	hangUps := make(chan os.Signal, 1)
-	if !signal.Ignored(syscall.SIGHUP) { // As nohup has it.
+	if !signal.Ignored(syscall.SIGHUP) { // nohup ignores SIGHUP, and Notify would undo that.
 		signal.Notify(hangUps, syscall.SIGHUP)
 	}
 	ctx, stop := context.WithCancel(context.Background())

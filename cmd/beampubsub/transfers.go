@@ -112,7 +112,7 @@ the Avro or protobuf schema that it names.`,
 			tail.Policy, tail.Reading, tail.TimestampAttribute, tail.Output = f.policy(a.shutdownTimeout), f.reading, f.timestampAttribute, os.Stdout
 			tail.MayDrop = cmd.Flags().Changed("format")
 			if !tail.Ack && !cmd.Flags().Changed("max-outstanding-bytes") {
-				tail.MaxBytes = 0 // A look has a default of its own.
+				tail.MaxBytes = 0 // Without --ack, tail has a default of its own.
 			}
 			// The messages may be on their way to the same screen.
 			a.task, a.figures, a.quiet = tail.Run, progress.Figures{Reads: true}, !transfer.IsFile(os.Stdout)

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// flagWords has the command's words for those with which the library names its options.
+// flagWords maps the library's names for its options to the command's.
 var flagWords = map[string]string{
 	"sink.Write: ":  "", // The command's user has called no transform.
 	"source.Read: ": "",
@@ -41,8 +41,8 @@ var flagWords = map[string]string{
 	"sink.DeadLetterTopic, sink.DropFailures, or a transform that reads the Failed output":    "--dead-letter-topic",
 }
 
-// phrase matches the longest of an entry, a quotation (which may have been cut
-// short), and a word or path. So users' text is passed over whole.
+// phrase matches the longest of: a key of flagWords, a quotation (which may have
+// been cut short), and a word or path. So users' text is passed over whole.
 var phrase = func() *regexp.Regexp {
 	entries := regexp.QuoteMeta(strings.Join(slices.Collect(maps.Keys(flagWords)), "\n"))
 	pattern := regexp.MustCompile(`"(\\.|[^"\\\n])*"?|[\w./~+%-]*[\w/]|` + strings.ReplaceAll(entries, "\n", "|"))

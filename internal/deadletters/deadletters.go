@@ -19,8 +19,8 @@ import (
 	"github.com/beampubsub/beampubsub/residue"
 )
 
-// Publisher is a transform's own for dead letters, so that they never wait for
-// the budget that their messages hold.
+// Publisher publishes one transform's dead letters. It is apart from the sink's
+// publisher, so that letters never wait for the budget that their messages hold.
 type Publisher struct{ *publisher.Publisher }
 
 // Open returns the worker's one publisher of dead letters for the transform that has key.
@@ -81,7 +81,7 @@ func (g *Group) Wait(ctx context.Context) (count int, err error) {
 	return count, nil
 }
 
-// End does not block.
+// End ends the group, without blocking.
 func (g *Group) End() {
 	if g.records != nil {
 		g.records.End()

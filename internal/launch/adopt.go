@@ -56,8 +56,8 @@ func adopt(name string, beams beamRunner) beamRunner {
 	}
 }
 
-// EchoWithin is how soon a repeated signal is still the first: timeout(1), for
-// one, signals its child and then the child's process group.
+// EchoWithin is how soon a repeated signal still counts as the first: timeout(1),
+// for one, signals its child and then the child's process group.
 const EchoWithin = 50 * time.Millisecond
 
 // untilSignal returns a context that ends with SIGINT or SIGTERM. A second

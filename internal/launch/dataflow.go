@@ -9,8 +9,8 @@ import (
 	"github.com/beampubsub/beampubsub/internal/beam/nativeread"
 )
 
-// Dataflow's runner is not imported, so it may register after this package's
-// init. It has by beam.Init, without which it submits nothing.
+// Dataflow's runner is not imported, so it may register after this package's init.
+// It has registered by the time of beam.Init, which every job on Dataflow must call.
 func init() { beam.RegisterInit(sync.OnceFunc(warnBeforeDataflow)) }
 
 // warnBeforeDataflow wraps Beam's runner, which every entry point looks up, [Run] too.

@@ -34,8 +34,8 @@ func chooseFlink(runnerName string, inCode *Flink) (*Flink, error) {
 	}
 }
 
-// checkPrismFlags looks only at flags that were given. Beam's prism.Execute
-// writes to their values, as it runs a pipeline that is left to it.
+// checkPrismFlags looks only at flags that were given. Their values alone will not
+// do, since Beam's prism.Execute sets them when it runs a pipeline.
 func checkPrismFlags() error {
 	if endpoint, _ := given("endpoint"); endpoint != "" {
 		return fmt.Errorf("--endpoint is %q, but Prism runs in this process: add --runner flink, or leave it out", endpoint)

@@ -89,7 +89,8 @@ func defaultName(plan *ackplan.Plan) (name string, prefixes []string) {
 
 func distinct(texts []string) []string { return slices.Compact(slices.Sorted(slices.Values(texts))) }
 
-// run takes the plan without the steps of an exact job, and makes the other.
+// run runs p on Flink. plain is the plan without the steps of an exact job, and run
+// makes the exact plan too.
 func (f Flink) run(ctx context.Context, p *beam.Pipeline, plain *ackplan.Plan, planning ackplan.Settings, cfg settings, result *jobservice.Result) error {
 	job := flink.Settings{
 		JobEndpoint: f.JobEndpoint, WorkerPool: f.WorkerPool, RESTURL: f.RESTURL,
@@ -103,7 +104,7 @@ func (f Flink) run(ctx context.Context, p *beam.Pipeline, plain *ackplan.Plan, p
 	if slices.ContainsFunc(plain.Sources, func(s ackplan.Source) bool { return s.Describe().OfTopic }) && (f.JobName != "" || job.AtStop == flink.Keep) {
 		return errs.Permanent(errors.New("a read of a topic makes a new subscription at each start, so a job with --job_name or Flink.JobName, or one that keeps its state, would miss messages: read a subscription"))
 	}
-	for _, resource := range slices.Backward(plain.Resources()) { // The first is a read's.
+	for _, resource := range slices.Backward(plain.Resources()) { // Backward, so that Connection ends as the first resource's, which is a read's.
 		job.Connection, job.Resources = resource.Connection, append(job.Resources, resource.Name)
 	}
 	job.Resources = distinct(job.Resources)

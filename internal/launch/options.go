@@ -28,7 +28,7 @@ type Options struct {
 	Flink           *Flink
 	// Inexact turns exact results off on Flink.
 	Inexact bool
-	// FiresOnPrism makes FireWindows the default there.
+	// FiresOnPrism makes FireWindows the default on Prism.
 	FiresOnPrism bool
 }
 

@@ -22,8 +22,8 @@ import (
 const (
 	// cancelGrace lets the runner hear of the cancel even when the closes have used up the budget.
 	cancelGrace = 100 * time.Millisecond
-	// windDown is how long a job that will do no more work is given to end by
-	// itself. Prism frees the memory of a job only if it does.
+	// windDown is how long a job that will do no more work is given to end by itself.
+	// Prism frees a job's memory only if the job ends by itself.
 	windDown = 500 * time.Millisecond
 )
 
@@ -78,7 +78,7 @@ func runOnPrism(ctx context.Context, plan *ackplan.Plan, cfg settings, state *st
 	return jobservice.Summarize(err, abandoned)
 }
 
-// closeRecord has what is left of the stop's budget.
+// closeRecord closes the progress record, within what is left of the stop's budget.
 func closeRecord(record *progress.Record, folder string, job *worker.Job, clean bool) error {
 	closer := residue.ProgressRecord.Watch(folder, &shutdown.Closer{
 		Name:     "the progress record in " + folder,
@@ -94,7 +94,7 @@ func follow(ctx context.Context, running *jobservice.Submission, plan *ackplan.P
 	ended := func() error {
 		err := running.Wait()
 		if ctx.Err() != nil && job.CancelledCalls() && !plan.Bounded {
-			err = nil // That is how a stop hands their messages back.
+			err = nil // The stop cancelled calls, and failed their bundle only to hand its messages back.
 		} else if err == nil && ctx.Err() == nil && job.Pulling() {
 			err = errEndedEarly
 		}
@@ -108,13 +108,14 @@ func follow(ctx context.Context, running *jobservice.Submission, plan *ackplan.P
 
 	giveUp, deadline := job.Drain()
 	if plan.AssertsAtEnd {
-		// They would judge only a part of the input, and no error would pass for a test's success.
+		// Assertions would judge only a part of the input, and a nil error would pass for a
+		// test's success.
 		job.Halt()
 		endsBy(running, soon(giveUp)) // Prism races with itself if it is cancelled in the middle of a bundle.
 		return errors.Join(fmt.Errorf("%w, so its assertions were not checked", ErrInterrupted), cutShort(running, job, deadline))
 	}
 	if plan.Bounded {
-		// It has no read to stop, and could go on for hours.
+		// A bounded job has no read to stop, and could go on for hours.
 		if endsBy(running, soon(giveUp)) {
 			return ended()
 		}
@@ -177,6 +178,6 @@ func cutShort(running *jobservice.Submission, job *worker.Job, deadline time.Tim
 	job.Halt()
 	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(cancelGrace))
 	defer cancel()
-	_ = running.Cancel(ctx) // Its clients are gone, so it can do no more harm.
+	_ = running.Cancel(ctx) // The job's clients are gone, so it can do no more harm.
 	return abandoned
 }

@@ -77,7 +77,7 @@ var (
 	restarts = setting[int]{"pipelines.Restarts", "BEAMPUBSUB_RESTARTS", strconv.Atoi, "a whole number", func(n int) error {
 		return require(n >= -1, n, "zero or more, or -1 for no limit")
 	}}
-	// Listening checks this one.
+	// The address is checked by listening on it.
 	metricsAddr = setting[string]{"pipelines.ServeMetrics", "BEAMPUBSUB_METRICS_ADDR", func(text string) (string, error) { return text, nil }, "", func(string) error { return nil }}
 )
 

@@ -22,13 +22,14 @@ type Outcome struct {
 	Failed bool
 	// Progressed resets the count of restarts and the backoff.
 	Progressed bool
-	// Stays says that to give up would send healthy messages to a dead-letter policy's topic,
-	// since a supervisor would start the process again and again.
+	// Stays keeps the restarts going past the limit. If the process gave up, a
+	// supervisor would start it again and again, until a dead-letter policy took healthy
+	// messages.
 	Stays bool
 }
 
 // Loop makes attempts until one does not fail, fails for good, or uses up limit
-// restarts in a row (-1 for none), or until ctx ends. It returns the last error.
+// restarts in a row (-1 for no limit), or until ctx ends. It returns the last error.
 func Loop(ctx context.Context, limit int, attempt func() Outcome) error {
 	defer health.BeginRun()()
 	failures := status.WatchFailures()

@@ -35,8 +35,8 @@ const Undelivered connector.Reason = "undelivered"
 
 var reasons = []connector.Reason{connector.Unencodable, connector.Invalid, connector.Refused, Undelivered}
 
-// Failed returns the counter of messages that failed for a reason. One that it
-// does not know counts as Undelivered.
+// Failed returns the counter of messages that failed for a reason. An unknown reason
+// counts as Undelivered.
 func (s *Sink) Failed(reason connector.Reason) prometheus.Counter {
 	if counter, ok := s.failed[reason]; ok {
 		return counter

@@ -43,7 +43,8 @@ type userMetrics struct {
 
 var users = &userMetrics{values: map[UserMetric]UserValue{}}
 
-// Record takes in a bundle's value of m, which was before when that bundle was last recorded.
+// Record takes in a bundle's value of m. before is what the same bundle gave at its
+// last Record.
 func (m UserMetric) Record(before, now UserValue) {
 	m.Step, m.Namespace, m.Name = SafeLabel(m.Step), SafeLabel(m.Namespace), SafeLabel(m.Name)
 	users.mu.Lock()

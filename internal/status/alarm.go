@@ -9,7 +9,8 @@ import (
 const (
 	// LongCall is how long a call lasts before it is a problem.
 	LongCall = 10 * time.Second
-	// firstAlarm is how long it lasts before it is logged. Each further line waits until its age has doubled.
+	// firstAlarm is how long a call lasts before it is logged. Each further line waits
+	// until the call's age has doubled.
 	firstAlarm = 30 * time.Second
 )
 

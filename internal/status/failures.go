@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	// justFailed is longer than the pause before a restart.
+	// justFailed is how long a failure counts as blocking, unless something is acked
+	// sooner. It is longer than the pause before a restart.
 	justFailed = time.Minute
 	// failuresShownFor is how long the last failure is still worth telling.
 	failuresShownFor = 15 * time.Minute
@@ -19,7 +20,7 @@ const (
 
 // Failures shows the failures of a job that is restarted after each.
 type Failures struct {
-	// Close takes them out of the reports.
+	// Close takes the failures out of the reports.
 	Close func()
 
 	mu          sync.Mutex
@@ -36,7 +37,8 @@ func WatchFailures() *Failures {
 	return f
 }
 
-// rowKey finds the key that a worker adds to the error of a step behind a grouping. It comes from a payload.
+// rowKey finds the key that a worker adds to the error of a step behind a grouping.
+// The key comes from a payload, so the status leaves it out.
 var rowKey = regexp.MustCompile(`\(on key "(?:[^"\\]|\\.)*" in `)
 
 // Note records a failure. It does nothing if f is nil.

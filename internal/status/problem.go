@@ -43,7 +43,7 @@ func (k Kind) Blocks() bool { return slices.Contains(blocking, k) }
 // A Problem is something that whoever is on call should know.
 type Problem struct {
 	Kind Kind `json:"kind"`
-	// What says it in whole sentences. It must not quote a payload.
+	// What describes the problem in whole sentences. It must not quote a payload.
 	What         string    `json:"what"`
 	Since        time.Time `json:"since"`
 	Step         string    `json:"step,omitempty"`
@@ -57,7 +57,8 @@ type Problem struct {
 // Add adds a problem to the report.
 func (r *Report) Add(p Problem) { r.Problems = append(r.Problems, p) }
 
-// rankProblems sorts the problems. Of those that several workers or readers have alike, it keeps the oldest.
+// rankProblems sorts the problems. Where several have the same kind and subject, it
+// keeps the oldest.
 func (r *Report) rankProblems() {
 	slices.SortFunc(r.Problems, func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(slices.Index(ranked, a.Kind), slices.Index(ranked, b.Kind)), a.Since.Compare(b.Since), cmp.Compare(a.What, b.What))

@@ -27,12 +27,13 @@ type Step struct {
 	Job    int      `json:"job"`
 	Name   string   `json:"name"`
 	Inputs []string `json:"inputs,omitempty"`
-	// Resources are the subscriptions and topics that it reads or writes.
+	// Resources are the subscriptions and topics that the step reads or writes.
 	Resources []string `json:"resources,omitempty"`
 	// In and Out are nil for a step that takes or gives no elements.
 	In  *int64 `json:"in,omitempty"`
 	Out *int64 `json:"out,omitempty"`
-	// CallSeconds is the age of its oldest call that has put nothing out since, or zero.
+	// CallSeconds is the age of the step's oldest call that is running and has no
+	// output, or zero.
 	CallSeconds float64 `json:"call_seconds"`
 	// Function is the name by which metrics and logs know its calls.
 	Function string `json:"-"`
@@ -50,7 +51,7 @@ func (r *Report) AddCall(function string, since time.Time) {
 
 var watched sync.Map // Each key is a *func(*Report).
 
-// Watch has add called for each report, until stop is. add runs on the
+// Watch has add called for each report, until stop is called. add runs on the
 // asker's goroutine, and must take no lock that is held while a step runs.
 func Watch(add func(*Report)) (stop func()) {
 	watched.Store(&add, nil)

@@ -15,7 +15,7 @@ const (
 	stateKey  = "googclient_tracestate"
 )
 
-// Those in which other producers do. They are read, and never changed.
+// The attributes in which other producers carry it. They are read, and never changed.
 const (
 	plainParentKey = "traceparent"
 	plainStateKey  = "tracestate"
@@ -62,9 +62,9 @@ func (c *Carried) Set(key, value string) {
 // Keys implements [propagation.TextMapCarrier].
 func (*Carried) Keys() []string { return propagation.TraceContext{}.Fields() }
 
-// extract returns ctx with the span that attributes carry as its parent, and
-// whether Google's attributes name it. Those come first, since each step renews
-// them. What cannot be read counts as none.
+// extract returns ctx with the span that attributes carry as its parent, and whether
+// Google's attributes name it. Google's attributes come first, since each step
+// renews them. What cannot be read counts as none.
 func extract(ctx context.Context, attributes map[string]string) (parent context.Context, googles bool) {
 	if parent, ok := CarriedBy(attributes).under(ctx); ok {
 		return parent, true
@@ -77,7 +77,7 @@ func (c Carried) under(ctx context.Context) (parent context.Context, ok bool) {
 	if c.parent == "" {
 		return ctx, false
 	}
-	carrier := c // Only a message that has a context pays for its escape.
+	carrier := c // The copy escapes to the heap, so only a message with a trace context costs an allocation.
 	parent = propagation.TraceContext{}.Extract(ctx, &carrier)
 	return parent, trace.SpanContextFromContext(parent).IsRemote()
 }

@@ -17,7 +17,7 @@ import (
 // Result is how a delivery ended.
 type Result string
 
-// The first three are Google's.
+// The results, named as Google's clients name them.
 const (
 	Acked   Result = "acked"
 	Nacked  Result = "nacked"
@@ -44,8 +44,8 @@ func (t *Tracer) Deliveries(subscription string) *Deliveries {
 	return &Deliveries{tracer: t, subscription: subscription, byAckID: map[string]trace.Span{}}
 }
 
-// Received starts m's span, and unless the tracer only watches, has m's
-// attributes, which must be its own, carry it.
+// Received starts m's span. Unless the tracer only watches, it puts the span's
+// context in m's attributes, which m must not share.
 func (d *Deliveries) Received(ackID string, m *connector.Message) {
 	span, next := d.tracer.follow(subscribe, d.subscription, m)
 	if !d.tracer.watching && next != CarriedBy(m.Attributes) {

@@ -24,8 +24,8 @@ const (
 // feeds the connected gauges and the readiness check, and logs each change of
 // state once for its resource, however many links and restarts see it.
 //
-// A source is not ready until its first Up. A sink is until its first Down,
-// since one with nothing to publish makes no call.
+// A source is not ready until its first Up. A sink is ready until its first Down,
+// since a sink with nothing to publish makes no call.
 type Link struct {
 	route *route
 
@@ -93,7 +93,7 @@ func (l *Link) up() (outage time.Duration, ended bool) {
 	return outage, true
 }
 
-// Down records that the service cannot be reached, and why, which must not be nil.
+// Down records that the service cannot be reached. err says why, and must not be nil.
 func (l *Link) Down(err error) {
 	if l.down(err) {
 		logs.Warn("cannot reach the service", string(l.route.kind), l.route.resource, "error", err)

@@ -52,7 +52,7 @@ func (r *route) failure() error {
 	return nil
 }
 
-// unready is failure, but also holds a source to its first answer.
+// unready is like failure, but a source is also unready until its first answer.
 func (r *route) unready() error {
 	if err := r.failure(); err != nil || r.kind == SinkLink {
 		return err
@@ -106,7 +106,8 @@ func BeginRun() (end func()) {
 	})
 }
 
-// NoteStuck makes the process unready until a job that keeps failing has recovered, which must not block.
+// NoteStuck makes the process unready until recovered reports that the failing job
+// runs again. recovered must not block.
 func NoteStuck(failure error, recovered func() bool) {
 	links.mu.Lock()
 	defer links.mu.Unlock()

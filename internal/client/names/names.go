@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// maxLength is not in the patterns, which it would swell to half a megabyte.
+// maxLength is checked apart from the patterns, since such a bound would swell them
+// to half a megabyte.
 const maxLength = 255
 
 var (

@@ -25,7 +25,8 @@ type row struct {
 	Units, Width, X int
 }
 
-// layOut takes each step after those that it reads from.
+// layOut returns the rows of a job's steps. Each step must come after those that it
+// reads from.
 func layOut(steps []status.Step) []row {
 	lastReader := map[string]int{}
 	for i, step := range steps {
@@ -34,7 +35,7 @@ func layOut(steps []status.Step) []row {
 		}
 	}
 	rows := make([]row, len(steps))
-	var lanes []string // The step whose output each carries, or "".
+	var lanes []string // For each lane, the step whose output it carries, or "".
 	for i, step := range steps {
 		above := slices.Clone(lanes)
 		own := -1

@@ -63,7 +63,7 @@ type view struct {
 // Ago words the time from t to the report.
 func (v view) Ago(t time.Time) string { return status.Span(v.Time.Sub(t)) }
 
-// Stuck reports whether some problem stops work. Those come first.
+// Stuck reports whether some problem stops work. Such problems come first in a report.
 func (v view) Stuck() bool { return len(v.Problems) > 0 && v.Problems[0].Kind.Blocks() }
 
 // Trouble returns the likeliest problem of a step, or nil.

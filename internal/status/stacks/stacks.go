@@ -55,7 +55,8 @@ func (m Mark) In(ctx context.Context) context.Context {
 // A Snapshot has the stacks of the marked goroutines at one moment.
 type Snapshot map[Mark][]Stack
 
-// Take costs about a millisecond, and more with thousands of goroutines.
+// Take returns a snapshot. It costs about a millisecond, and more with thousands of
+// goroutines.
 func Take() Snapshot {
 	var encoded bytes.Buffer
 	_ = pprof.Lookup("goroutine").WriteTo(&encoded, 0) // A buffer does not fail.

@@ -41,7 +41,8 @@ func Start(ctx context.Context) *Exporter {
 	routeLogs()
 	exporter, err := newExporter(ctx)
 	if err != nil {
-		// The default collector is no stand-in: it would get headers that are meant for another.
+		// Do not fall back on the default collector: it would get headers that are meant for
+		// another.
 		slog.Warn("tracing is off", "error", err.Error())
 		return nil
 	}

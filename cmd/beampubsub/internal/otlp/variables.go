@@ -13,8 +13,8 @@ import (
 
 func variable(name string) string { return strings.ToLower(strings.TrimSpace(os.Getenv(name))) }
 
-// forms returns the names of an OTLP variable: that for traces, which overrides
-// the general one, and then that.
+// forms returns the two names of an OTLP variable. The name for traces comes first,
+// since it overrides the general one.
 func forms(name string) []string {
 	return []string{"OTEL_EXPORTER_OTLP_TRACES_" + name, "OTEL_EXPORTER_OTLP_" + name}
 }

@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	// headStart is short, since an endpoint that is silent must be reported soon.
+	// headStart is how long the job waits for the check. It is short, since a silent
+	// endpoint must be reported soon.
 	headStart     = 500 * time.Millisecond
 	lookUpTimeout = time.Minute
 )
@@ -31,7 +32,8 @@ type Route struct {
 	Ordered bool
 }
 
-// Guard calls run, unless the route is a loop. If that is learnt late, it stops run.
+// Guard calls run, unless the route is a loop. If the loop is found only after run
+// has begun, Guard stops run.
 func (r Route) Guard(ctx context.Context, run func(context.Context) error) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()

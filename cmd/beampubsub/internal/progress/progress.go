@@ -58,7 +58,7 @@ func (f Figures) shown(c metrics.Counts) (counts []slog.Attr) {
 		}
 	}
 	add("received", c.Received, f.Reads)
-	add("published", c.Published-c.DeadLettered, f.Publishes) // Their records were published too.
+	add("published", c.Published-c.DeadLettered, f.Publishes) // Dead letters count as published too, so take them off.
 	add("archived", c.Archived, f.Archives)
 	add("files", c.ArchiveFiles, f.Archives)
 	add("acked", c.Acked, f.Reads)
