@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	beammetrics "github.com/apache/beam/sdks/v2/go/pkg/beam/core/metrics"
+
 	"github.com/beampubsub/beampubsub/internal/beam/worker"
 	"github.com/beampubsub/beampubsub/internal/message/calls"
 	"github.com/beampubsub/beampubsub/internal/read/acks"
@@ -53,7 +55,9 @@ func (fn *mapFn) openPool(ctx context.Context) (*pool, error) {
 			p.cancel()
 			return nil, err
 		}
-		p.Pool, p.closer = calls.NewPool(p.cancelled, fn.Config, callWith(call, tracing.From(ctx))), closer
+		config := fn.Config
+		config.Step = worker.BundleOf(ctx).Steps.Step(beammetrics.GetTransformID(ctx), config.Name)
+		p.Pool, p.closer = calls.NewPool(p.cancelled, config, callWith(call, tracing.From(ctx))), closer
 		return p, nil
 	})
 }

@@ -91,7 +91,7 @@ func TestADatabaseThatDoesNotAnswer(t *testing.T) {
 	if step := r.Steps[2]; step.Name != r.Problems[0].Step || step.CallSeconds < 10 {
 		t.Errorf("got %+v", step)
 	}
-	s.process.AwaitStderr(`a step has been in one call for a long time.*step=status.save for=3\ds stack=.*status\.save`)
+	s.process.AwaitStderr(`a step has been in one call for a long time.*step=process.Map\(status.save\) for=3\ds stack=.*status\.save`)
 }
 
 func TestASilentNetwork(t *testing.T) {

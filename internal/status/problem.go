@@ -44,14 +44,12 @@ func (k Kind) Blocks() bool { return slices.Contains(blocking, k) }
 type Problem struct {
 	Kind Kind `json:"kind"`
 	// What describes the problem in whole sentences. It must not quote a payload.
-	What         string    `json:"what"`
-	Since        time.Time `json:"since"`
-	Step         string    `json:"step,omitempty"`
-	Subscription string    `json:"subscription,omitempty"`
-	Topic        string    `json:"topic,omitempty"`
-	Stack        string    `json:"stack,omitempty"`
-	// Function stands in for Step, where only the name of the function is known.
-	Function string `json:"-"`
+	What  string    `json:"what"`
+	Since time.Time `json:"since"`
+	StepID
+	Subscription string `json:"subscription,omitempty"`
+	Topic        string `json:"topic,omitempty"`
+	Stack        string `json:"stack,omitempty"`
 }
 
 // Add adds a problem to the report.
@@ -66,10 +64,7 @@ func (r *Report) rankProblems() {
 	all, seen := r.Problems, map[Problem]bool{}
 	r.Problems = r.Problems[:0]
 	for _, p := range all {
-		if step := r.stepOf(p.Function); step != nil {
-			p.Step = step.Name
-		}
-		subject := Problem{Kind: p.Kind, Step: p.Step, Subscription: p.Subscription, Topic: p.Topic, Function: p.Function}
+		subject := Problem{Kind: p.Kind, StepID: p.StepID, Subscription: p.Subscription, Topic: p.Topic}
 		if subject == (Problem{Kind: p.Kind}) {
 			subject.What = p.What
 		}

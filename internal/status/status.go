@@ -18,7 +18,7 @@ type Report struct {
 	Reads    []Read    `json:"reads"`
 	Steps    []Step    `json:"steps"`
 
-	calls []call
+	calls map[StepID]float64
 }
 
 // Step is one of the user's steps.
@@ -35,18 +35,20 @@ type Step struct {
 	// CallSeconds is the age of the step's oldest call that is running and has no
 	// output, or zero.
 	CallSeconds float64 `json:"call_seconds"`
-	// Function is the name by which metrics and logs know its calls.
-	Function string `json:"-"`
 }
 
-type call struct {
-	function string
-	since    time.Time
+// A StepID names a [Step] from outside the report.
+type StepID struct {
+	Job  int    `json:"job,omitempty"`
+	Step string `json:"step,omitempty"`
 }
 
-// AddCall notes a call that runs outside any bundle, for the step that has its function.
-func (r *Report) AddCall(function string, since time.Time) {
-	r.calls = append(r.calls, call{function, since})
+// ID returns the step's ID.
+func (s Step) ID() StepID { return StepID{s.Job, s.Name} }
+
+// AddCall notes a call of a step that is running, and has put nothing out since a time.
+func (r *Report) AddCall(step StepID, since time.Time) {
+	r.calls[step] = max(r.calls[step], Seconds(r.Time.Sub(since)))
 }
 
 var watched sync.Map // Each key is a *func(*Report).
@@ -60,7 +62,7 @@ func Watch(add func(*Report)) (stop func()) {
 
 // Now returns the status as it stands, with what more adds to it.
 func Now(more ...func(*Report)) *Report {
-	r := &Report{Time: time.Now().UTC(), Problems: []Problem{}, Reads: []Read{}, Steps: []Step{}}
+	r := &Report{Time: time.Now().UTC(), Problems: []Problem{}, Reads: []Read{}, Steps: []Step{}, calls: map[StepID]float64{}}
 	for add := range watched.Range {
 		(*add.(*func(*Report)))(r)
 	}
@@ -69,21 +71,11 @@ func Now(more ...func(*Report)) *Report {
 	}
 	slices.SortStableFunc(r.Steps, func(a, b Step) int { return cmp.Compare(a.Job, b.Job) })
 	slices.SortFunc(r.Reads, func(a, b Read) int { return cmp.Compare(a.Subscription, b.Subscription) })
-	for _, c := range r.calls {
-		if step := r.stepOf(c.function); step != nil {
-			step.CallSeconds = max(step.CallSeconds, Seconds(r.Time.Sub(c.since)))
-		}
+	for i, step := range r.Steps {
+		r.Steps[i].CallSeconds = r.calls[step.ID()]
 	}
 	r.rankProblems()
 	return r
-}
-
-// stepOf returns the first step that calls a function, or nil.
-func (r *Report) stepOf(function string) *Step {
-	if i := slices.IndexFunc(r.Steps, func(s Step) bool { return function != "" && s.Function == function }); i >= 0 {
-		return &r.Steps[i]
-	}
-	return nil
 }
 
 // Seconds rounds a duration to tenths of a second.

@@ -24,17 +24,14 @@ func whats() (texts []string) {
 func TestTheLikeliestCauseComesFirstAndOnce(t *testing.T) {
 	now := time.Now()
 	defer Watch(func(r *Report) {
-		r.Steps = append(r.Steps, Step{Name: "process.Map(price)", Function: "price"})
 		r.Add(Problem{Kind: SilentInput, What: "silent", Since: now.Add(-time.Hour)})
-		r.Add(Problem{Kind: Waiting, What: "waits", Step: "sink.Write", Since: now.Add(-time.Minute)})
-		r.Add(Problem{Kind: Outage, What: "down, says a later worker", Function: "price", Since: now})
-		r.Add(Problem{Kind: Outage, What: "down", Function: "price", Since: now.Add(-time.Second)})
+		r.Add(Problem{Kind: Waiting, What: "waits", StepID: StepID{1, "sink.Write"}, Since: now.Add(-time.Minute)})
+		r.Add(Problem{Kind: Outage, What: "down, says a later worker", StepID: StepID{1, "price"}, Since: now})
+		r.Add(Problem{Kind: Outage, What: "down", StepID: StepID{1, "price"}, Since: now.Add(-time.Second)})
+		r.Add(Problem{Kind: Outage, What: "down in another job", StepID: StepID{2, "price"}, Since: now})
 	})()
-	if got, want := whats(), []string{"down", "waits", "silent"}; !slices.Equal(got, want) {
+	if got, want := whats(), []string{"down", "down in another job", "waits", "silent"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
-	}
-	if step := Now().Problems[0].Step; step != "process.Map(price)" {
-		t.Errorf("the outage is that of step %q", step)
 	}
 }
 

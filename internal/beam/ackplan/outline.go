@@ -72,7 +72,7 @@ func newStep(edge *graph.MultiEdge, whole *graph.Scope, isOurs bool) steps.Step 
 	case groups(edge):
 		return steps.Step{Name: pathOf(scope, "GroupByKey")}
 	default:
-		return steps.Step{Name: pathOf(scope, name), Function: path.Base(edge.Name())}
+		return steps.Step{Name: pathOf(scope, name)}
 	}
 }
 
@@ -108,8 +108,7 @@ func addTransform(step *steps.Step, edge *graph.MultiEdge) {
 	step.Transforms = append(step.Transforms, t)
 
 	if caller, ok := doFn[Caller](edge); ok {
-		step.Function = caller.Function()
-		step.Name += "(" + step.Function + ")"
+		step.Name += "(" + caller.Function() + ")"
 	}
 	if client, ok := doFn[Client](edge); ok {
 		for _, resource := range client.Resources() {

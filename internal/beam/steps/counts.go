@@ -44,7 +44,7 @@ func (g *Graph) describe(c counts) []status.Step {
 	described := make([]status.Step, len(g.Steps))
 	for i, step := range g.Steps {
 		s := &described[i]
-		s.Name, s.Function, s.Resources = step.Name, step.Function, step.Resources
+		s.Name, s.Resources = step.Name, step.Resources
 		for _, t := range step.Transforms {
 			for _, id := range slices.Concat(t.Inputs, t.Sides) {
 				if from := f.producer[id].step; from != i && !slices.Contains(s.Inputs, g.Steps[from].Name) {

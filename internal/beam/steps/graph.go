@@ -23,7 +23,6 @@ type Graph struct {
 // A Step is one of Beam's transforms, or several that the user added with one call, such as a read.
 type Step struct {
 	Name      string
-	Function  string   `json:",omitempty"` // See status.Step.
 	Resources []string `json:",omitempty"`
 	// Ours says that the step is the connector's code. If it stalls, it is waiting for
 	// something else.

@@ -114,12 +114,20 @@ func (j *job) addTo(r *status.Report) {
 		steps[i].Job = j.number
 	}
 	for _, s := range stalls {
-		if s.step >= 0 && !s.onRunner {
-			steps[s.step].CallSeconds = max(steps[s.step].CallSeconds, status.Seconds(r.Time.Sub(s.since)))
+		if !s.onRunner {
+			r.AddCall(s.stepID(j), s.since)
 		}
 		if r.Time.Sub(s.since) >= status.LongCall {
-			r.Add(s.problem(j.Graph, r.Time))
+			r.Add(s.problem(j, r.Time))
 		}
 	}
 	r.Steps = slices.Concat(r.Steps, steps)
+}
+
+// stepID returns the ID of the step with an index, or for -1 an ID with another name.
+func (j *job) stepID(step int, otherwise string) status.StepID {
+	if step >= 0 {
+		otherwise = j.Steps[step].Name
+	}
+	return status.StepID{Job: j.number, Step: otherwise}
 }

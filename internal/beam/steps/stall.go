@@ -99,20 +99,15 @@ func plain(function string) string {
 	return decorations.Replace(typeArguments.ReplaceAllString(function, ""))
 }
 
-func (s stall) stepName(g *Graph) string {
-	if s.step < 0 {
-		return path.Base(s.call())
-	}
-	return g.Steps[s.step].Name
-}
+func (s stall) stepID(j *job) status.StepID { return j.stepID(s.step, path.Base(s.call())) }
 
-func (s stall) problem(g *Graph, now time.Time) status.Problem {
-	name, age := s.stepName(g), status.Span(now.Sub(s.since))
-	p := status.Problem{Kind: status.Waiting, Since: s.since, Step: name, Stack: s.stack.String()}
+func (s stall) problem(j *job, now time.Time) status.Problem {
+	name, age := s.stepID(j).Step, status.Span(now.Sub(s.since))
+	p := status.Problem{Kind: status.Waiting, Since: s.since, StepID: s.stepID(j), Stack: s.stack.String()}
 	switch call := s.stack[len(s.stack)-1]; {
 	case s.onRunner:
 		p.What = fmt.Sprintf("Step %s has waited %s for the runner, as it does when a later step or a checkpoint is stuck.", name, age)
-	case s.step >= 0 && g.Steps[s.step].Ours:
+	case s.step >= 0 && j.Steps[s.step].Ours:
 		p.What = fmt.Sprintf("Step %s has been in one call for %s. It waits for its calls or writes, and holds up the steps before it.", name, age)
 	default:
 		p.Kind = status.Hang

@@ -9,6 +9,7 @@ import (
 
 	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
 
+	"github.com/beampubsub/beampubsub/internal/status"
 	"github.com/beampubsub/beampubsub/internal/status/stacks"
 )
 
@@ -58,6 +59,20 @@ func Watch(ctx context.Context, g *Graph) (context.Context, *Worker) {
 	return context.WithValue(ctx, workerKey{}, w), w
 }
 
+// Of returns the worker that a harness's context belongs to, or nil if Beam started that harness.
+func Of(ctx context.Context) *Worker {
+	w, _ := ctx.Value(workerKey{}).(*Worker)
+	return w
+}
+
+// Step returns the step of a transform, or one named after the transform's function if w knows none. w may be nil.
+func (w *Worker) Step(transform, function string) status.StepID {
+	if w == nil {
+		return status.StepID{Step: function}
+	}
+	return w.job.stepID(w.job.stepOf(transform), function)
+}
+
 func (w *Worker) close() {
 	w.job.mu.Lock()
 	defer w.job.mu.Unlock()
@@ -79,8 +94,8 @@ func (w *Worker) Fetched(descriptor *fnpb.ProcessBundleDescriptor) {
 // marks that goroutine. It does nothing in a worker that is not watched, and never
 // blocks.
 func BeginBundle(ctx context.Context, request *fnpb.InstructionRequest) context.Context {
-	w, watched := ctx.Value(workerKey{}).(*Worker)
-	if !watched {
+	w := Of(ctx)
+	if w == nil {
 		return ctx
 	}
 	b := &bundle{worker: w, stageID: request.GetProcessBundle().GetProcessBundleDescriptorId(), mark: stacks.NewMark(), began: time.Now()}
@@ -157,7 +172,7 @@ func (w *Worker) look(now time.Time) (requests []*fnpb.InstructionRequest) {
 		s := b.stall
 		w.job.mu.Unlock()
 		if s.stack != nil && !s.onRunner {
-			b.alarm.Check(s.stepName(w.job.Graph), s.since, now, s.stack.String)
+			b.alarm.Check(s.stepID(w.job).Step, s.since, now, s.stack.String)
 		}
 	}
 	return requests

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/beampubsub/beampubsub/internal/beam/runner"
+	"github.com/beampubsub/beampubsub/internal/beam/steps"
 )
 
 // Bundle is one bundle on its way through a worker. Its methods are for the
@@ -13,6 +14,8 @@ import (
 type Bundle struct {
 	// Runner describes the runner that sent the bundle.
 	Runner runner.Traits
+	// Steps names the user's steps. It is nil in a worker that Beam has started.
+	Steps *steps.Worker
 	// Subscription is set by a source in the bundle, to label what follows it.
 	Subscription string
 	// Sent is how many bytes of output the bundle gave the runner. It is set when the

@@ -49,7 +49,7 @@ func onRequest(ctx context.Context, req *fnpb.InstructionRequest) (context.Conte
 	}
 	if req.GetProcessBundle() != nil {
 		b := &Bundle{
-			Runner: runner.Of(ctx, req.GetInstructionId()),
+			Runner: runner.Of(ctx, req.GetInstructionId()), Steps: steps.Of(ctx),
 			worker: w, task: req.GetProcessBundle().GetProcessBundleDescriptorId(), began: w.commits.tick(), afterDrain: w.flinkDrains.Load(),
 		}
 		w.job.activity.begin(b)

@@ -60,7 +60,7 @@ func (p *Pool[Tag]) conclude(t *try[Tag], values []any, err error, now time.Time
 		err = nil
 	}
 	if err == nil {
-		p.succeeded = now
+		p.succeeded, p.longest = now, max(p.longest, now.Sub(t.began))
 	}
 	p.report.Update(&p.guard, err, p.retrying, now)
 }

@@ -12,12 +12,15 @@ import (
 
 	"github.com/beampubsub/beampubsub/internal/message/outage"
 	"github.com/beampubsub/beampubsub/internal/metrics"
+	"github.com/beampubsub/beampubsub/internal/status"
 )
 
 // Config is how a pool calls its function.
 type Config struct {
 	// Name names the function in metrics and logs.
-	Name                   string
+	Name string
+	// Step is filled in by the worker.
+	Step                   status.StepID `json:"-"`
 	Concurrency, BatchSize int
 	Timeout                time.Duration
 	outage.Patience
@@ -100,6 +103,8 @@ type Pool[Tag any] struct {
 	retrying             int
 	lastStart, succeeded time.Time
 	cohort               *cohort
+	// longest is the time of the slowest call that has succeeded.
+	longest time.Duration
 	// pacer starts the next call, at pacerDue, when it is too soon now.
 	pacer    *time.Timer
 	pacerDue time.Time
@@ -116,7 +121,7 @@ type Pool[Tag any] struct {
 // when it ends. End the pool with [Pool.Close].
 func NewPool[Tag any](ctx context.Context, config Config, fn Func[Tag]) *Pool[Tag] {
 	p := &Pool[Tag]{
-		config: config, fn: fn, metrics: metrics.ForProcess(config.Name), report: outage.Report{Name: config.Name},
+		config: config, fn: fn, metrics: metrics.ForProcess(config.Name), report: outage.Report{Name: config.Name, Step: config.Step},
 		lastOfKey: map[Key]*Call[Tag]{}, tries: map[*try[Tag]]struct{}{},
 	}
 	p.ctx, p.cancel = context.WithCancel(ctx)

@@ -40,7 +40,7 @@ type slowCalls struct {
 	began  time.Time
 	cohort *cohort
 	long   int
-	// none says that no call has succeeded in the last status.LongCall.
+	// none says that the calls are slower than any before them, and that none has succeeded lately.
 	none bool
 }
 
@@ -55,7 +55,7 @@ func (p *Pool[Tag]) slowCalls(now time.Time) (s slowCalls) {
 			s.long++
 		}
 	}
-	s.none = now.Sub(p.succeeded) >= status.LongCall
+	s.none = now.Sub(p.succeeded) >= status.LongCall && now.Sub(s.began) > 2*p.longest
 	return s
 }
 
@@ -72,7 +72,7 @@ func (p *Pool[Tag]) watchCalls() {
 	defer status.Watch(func(r *status.Report) {
 		s := p.slowCalls(r.Time)
 		if s.cohort != nil {
-			r.AddCall(p.config.Name, s.began)
+			r.AddCall(p.config.Step, s.began)
 		}
 		if s.long > 0 {
 			mu.Lock()
@@ -90,7 +90,7 @@ func (p *Pool[Tag]) watchCalls() {
 		now, latest := time.Now(), ""
 		if s := p.slowCalls(now); s.cohort != nil && now.Sub(s.began) >= status.LongCall-checkEvery {
 			latest = s.stack()
-			alarm.Check(p.config.Name, s.began, now, func() string { return latest })
+			alarm.Check(p.config.Step.Step, s.began, now, func() string { return latest })
 		}
 		mu.Lock()
 		stack = latest
@@ -99,9 +99,9 @@ func (p *Pool[Tag]) watchCalls() {
 }
 
 func (s slowCalls) problem(c Config, stack string, now time.Time) status.Problem {
-	p := status.Problem{Kind: status.SlowCall, Since: s.began, Function: c.Name, Stack: stack}
+	p := status.Problem{Kind: status.SlowCall, Since: s.began, StepID: c.Step, Stack: stack}
 	age := status.Span(now.Sub(s.began))
-	if p.What = fmt.Sprintf("A call of %s has lasted %s, while others succeed.", c.Name, age); s.none {
+	if p.What = fmt.Sprintf("A call of %s has lasted %s. Others have succeeded.", c.Name, age); s.none {
 		p.Kind, p.What = status.Outage, fmt.Sprintf("Calls of %s do not return, so it hangs, or something that it needs does not answer. The oldest of %d has lasted %s.", c.Name, s.long, age)
 	}
 	p.What += fmt.Sprintf(" The timeout of a call is %v.", c.Timeout)

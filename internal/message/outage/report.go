@@ -14,14 +14,15 @@ const (
 	reportAfter = time.Second
 	// rewordAfter spaces the updates of the status, since a function can fail thousands of times a second.
 	rewordAfter = 250 * time.Millisecond
-	// shownFor is how long the status shows a problem that no try renews, as when its
-	// worker has gone. It is longer than the default wait before a retry.
-	shownFor = 2 * time.Minute
 )
 
 // A Report shows a function's failures: its outages in the log and in a gauge, and its retries too in the status.
 type Report struct {
-	Name                  string
+	Name string
+	Step status.StepID
+	// Lapse, if set, ends a problem that no Update has renewed for so long. It is for an owner that may end without Close.
+	Lapse time.Duration
+
 	down, guessed, closed bool
 
 	flag      status.Flag
@@ -56,7 +57,7 @@ func (r *Report) show(cause error, retrying int, now time.Time) {
 	if cause != nil {
 		r.lastError = cause
 	}
-	p := status.Problem{Function: r.Name}
+	p := status.Problem{StepID: r.Step}
 	switch {
 	case retrying == 0 || r.lastError == nil:
 	case r.down:
@@ -71,7 +72,7 @@ func (r *Report) show(cause error, retrying int, now time.Time) {
 		r.flag.Lower()
 	default:
 		p.What = fmt.Sprintf(p.What, r.Name, retrying, status.Quote(r.lastError))
-		r.flag.RaiseFor(shownFor, p)
+		r.flag.RaiseFor(r.Lapse, p)
 	}
 	r.shown, r.shownAt = p.Kind, now
 }

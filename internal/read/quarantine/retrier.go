@@ -138,7 +138,7 @@ func (t *retrier) retriesOf(step *catch.Step) *retries {
 	s := t.byStep[step.PID]
 	if s == nil {
 		name := path.Base(step.Fn.Name())
-		s = &retries{name: name, report: outage.Report{Name: name}}
+		s = &retries{name: name, report: outage.Report{Name: name, Step: t.bundle.Steps.Step(step.PID, name), Lapse: 2 * time.Minute}}
 		t.byStep[step.PID] = s
 	}
 	if now := time.Now(); step.Passed > 0 {

@@ -67,9 +67,9 @@ func (v view) Ago(t time.Time) string { return status.Span(v.Time.Sub(t)) }
 func (v view) Stuck() bool { return len(v.Problems) > 0 && v.Problems[0].Kind.Blocks() }
 
 // Trouble returns the likeliest problem of a step, or nil.
-func (v view) Trouble(step string) *status.Problem {
+func (v view) Trouble(step status.StepID) *status.Problem {
 	for _, p := range v.Problems {
-		if p.Step == step {
+		if p.StepID == step {
 			return &p
 		}
 	}

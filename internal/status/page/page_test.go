@@ -22,8 +22,8 @@ func awkward(count int64) *status.Report {
 	r := &status.Report{
 		Time: now,
 		Problems: []status.Problem{
-			{Kind: status.Hang, What: text, Since: now, Step: text, Stack: text},
-			{Kind: status.Retrying, What: "Calls are retried.", Since: now, Step: "branch 1"},
+			{Kind: status.Hang, What: text, Since: now, StepID: status.StepID{Step: text}, Stack: text},
+			{Kind: status.Retrying, What: "Calls are retried.", Since: now, StepID: status.StepID{Step: "branch 1"}},
 		},
 		Reads: []status.Read{{
 			Subscription: text, Received: 1 << 50, ReceivedPerSecond: 123456.7, Watermark: status.Watermark{Time: now, HeldBy: text},
