@@ -48,12 +48,12 @@ func TestUsersMetricsGoOnThroughARestart(t *testing.T) {
 	s.warmUp(3)
 	s.Publish("orders", pubsubtest.Text("fail")...)
 	s.AwaitAcked("orders")
-	s.pageSays(`^The job failed \d+s ago, .* The cause: status.measure failed: a passing fault`)
+	s.pageSays(`^The job failed \d+s ago\. The cause: status.measure failed: a passing fault`)
 	metrics := s.get("metrics")
 	for _, line := range []string{
 		`beampubsub_restarts_total 1`,
-		`beampubsub_user_counter_total{beam_namespace="my shop",name="orders.seen",step="status.measure"} 4`,
-		`beampubsub_user_gauge{beam_namespace="my shop",name="last size",step="status.measure"} 4`,
+		`beampubsub_user_total{beam_namespace="my shop",name="orders.seen",step="status.measure"} 4`,
+		`beampubsub_user_value{beam_namespace="my shop",name="last size",step="status.measure"} 4`,
 		`beampubsub_user_distribution_sum{beam_namespace="my shop",name="sizes",step="status.measure"} 31`,
 		`beampubsub_user_distribution_count{beam_namespace="my shop",name="sizes",step="status.measure"} 4`,
 		`beampubsub_user_distribution_min{beam_namespace="my shop",name="sizes",step="status.measure"} 4`,

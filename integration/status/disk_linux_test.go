@@ -13,7 +13,7 @@ import (
 func TestAFullDiskUnderTheProgressRecord(t *testing.T) {
 	s := newScene(t)
 	must(t, os.Symlink("/dev/full", s.recordOfAStoppedJob()+".new"))
-	s.start("windows", "").pageSays(`^The progress record cannot be written, .*: no space left on device$`)
+	s.start("windows", "").pageSays(`^The progress record cannot be written, .*: no space left on device`)
 }
 
 func TestAFullDiskUnderAnArchive(t *testing.T) {

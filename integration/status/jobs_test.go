@@ -14,6 +14,7 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/window"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/timers"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/transforms/stats"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/x/beamx"
@@ -23,6 +24,7 @@ import (
 	"github.com/beampubsub/beampubsub/connector/process"
 	"github.com/beampubsub/beampubsub/connector/sink"
 	"github.com/beampubsub/beampubsub/connector/source"
+	"github.com/beampubsub/beampubsub/pipelines"
 	"github.com/beampubsub/beampubsub/pubsubtest"
 )
 
@@ -50,6 +52,10 @@ func init() {
 	register.Function2x2(measure)
 	register.Function3x1(countGroup)
 	register.Iter1[int]()
+	register.DoFn3x0[context.Context, connector.Message, func(connector.Message)](&flush{})
+	register.Function1x2(byID)
+	beam.RegisterDoFn(&remind{})
+	beam.RegisterFunction(timeOf)
 }
 
 const (
@@ -79,6 +85,18 @@ var jobs = map[string]func(beam.Scope){
 		keyed := beam.ParDo(s, byStore, source.Read(s, orders, source.TimestampAttribute("at"), source.WatermarkDelay(time.Second)))
 		both := beam.WindowInto(s, window.NewFixedWindows(time.Second), beam.Flatten(s, keyed, keyed))
 		sink.Write(s, totals, beam.ParDo(s, countGroup, beam.GroupByKey(s, both)))
+	},
+	// The argument says where it is to hang.
+	"places": func(s beam.Scope) {
+		messages := source.Read(s, orders, source.TimestampFunc(timeOf))
+		for _, name := range []string{"First", "Second"} {
+			messages = beam.ParDo(s.Scope(name), &flush{Name: name}, messages)
+		}
+		sink.Write(s, totals, messages)
+	},
+	"timers": func(s beam.Scope) {
+		pipelines.Configure(s, pipelines.KeepElementsFor(time.Second))
+		beam.ParDo0(s, &remind{Due: timers.InEventTime("due")}, beam.ParDo(s, byID, source.Read(s, orders)))
 	},
 	"measure": func(s beam.Scope) { sink.Write(s, totals, beam.ParDo(s, measure, source.Read(s, orders))) },
 	"archive": func(s beam.Scope) {
@@ -149,4 +167,52 @@ func measure(ctx context.Context, m connector.Message) (connector.Message, error
 	lastSize.Set(ctx, int64(len(m.Data)))
 	sizes.Update(ctx, int64(len(m.Data)))
 	return m, nil
+}
+
+func hangsAt(place string) bool { return os.Getenv(argumentVariable) == place }
+
+func timeOf(m connector.Message) (time.Time, error) {
+	if hangsAt("TimestampFunc") {
+		waitForWarehouse(context.Background())
+	}
+	return m.PublishTime, nil
+}
+
+type flush struct {
+	Name    string
+	pending bool
+}
+
+func (fn *flush) Setup(ctx context.Context) {
+	if hangsAt(fn.Name + " Setup") {
+		waitForWarehouse(ctx)
+	}
+}
+
+func (fn *flush) ProcessElement(ctx context.Context, m connector.Message, emit func(connector.Message)) {
+	fn.pending = true
+	for tick := time.Tick(200 * time.Millisecond); hangsAt(fn.Name+" loop") && ctx.Err() == nil; <-tick {
+		emit(m)
+	}
+	emit(m)
+}
+
+func (fn *flush) FinishBundle(ctx context.Context, _ func(connector.Message)) {
+	if fn.pending && hangsAt(fn.Name+" FinishBundle") {
+		waitForWarehouse(ctx)
+	}
+}
+
+func byID(m connector.Message) (string, int) { return m.ID, 1 }
+
+// remind has a timer for each message, which is slow and puts nothing out.
+type remind struct{ Due timers.EventTime }
+
+func (fn *remind) ProcessElement(at beam.EventTime, tp timers.Provider, _ string, _ int) {
+	fn.Due.Set(tp, at.ToTime().Add(time.Millisecond))
+}
+
+func (fn *remind) OnTimer(ctx context.Context, _ timers.Provider, _ string, _ timers.Context) {
+	<-time.After(200 * time.Millisecond)
+	seen.Inc(ctx, 1)
 }

@@ -19,6 +19,11 @@ func TestAHangingDoFn(t *testing.T) {
 	s := newScene(t).start("shop", "")
 	s.warmUp(1500)
 	s.Publish("orders", pubsubtest.Text("hang", secret, secret)...)
+	// Nobody looks before this, which must not change what the first look shows.
+	s.process.AwaitStderr(`a step has been in one call for a long time.*step=status.checkStock for=3\ds stack=.*waitForWarehouse.*checkStock\)\.ProcessElement`)
+	if read := s.status().Reads[0]; read.ReceivedPerSecond+read.AckedPerSecond > 0 {
+		t.Errorf("a stuck read has the rates %v and %v", read.ReceivedPerSecond, read.AckedPerSecond)
+	}
 	r := s.pageSays(`^Step status.checkStock hangs: it has been in one call for \d+s, at jobs_test.go:\d+, and has put nothing out\.$`)
 	if p := r.Problems[0]; len(r.Problems) != 1 || p.Step != "status.checkStock" || !strings.Contains(p.Stack, "status.waitForWarehouse") {
 		t.Errorf("got %+v", r.Problems)
@@ -38,7 +43,6 @@ func TestAHangingDoFn(t *testing.T) {
 			t.Errorf("got %q, and the errors %q", got, tab.Errors)
 		}
 	})
-	s.process.AwaitStderr(`a step has been in one call for a long time.*step=status.checkStock for=3\ds stack=.*waitForWarehouse.*checkStock\)\.ProcessElement`)
 }
 
 func TestTheOneOfTwoLikeStepsThatHangsBehindAShuffle(t *testing.T) {
@@ -53,6 +57,35 @@ func TestTheOneOfTwoLikeStepsThatHangsBehindAShuffle(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAHangOutsideAnOrdinaryCall(t *testing.T) {
+	t.Parallel()
+	for place, sentence := range map[string]string{
+		"Second Setup":       `Step Second/status.flush hangs: `,
+		"First FinishBundle": `Step First/status.flush hangs: `,
+		"TimestampFunc":      `Step source.Read hangs in status.timeOf: it has been in one call for \d+s, at jobs_test.go`,
+		"First loop":         `Step First/status.flush has been in one call for \d+s, at jobs_test.go:\d+, and keeps putting elements out\.`,
+	} {
+		t.Run(place, func(t *testing.T) {
+			s := newScene(t).start("places", place)
+			s.order(1, 0)
+			s.pageSays("^" + sentence)
+		})
+	}
+}
+
+func TestARunOfSlowTimersIsNoHang(t *testing.T) {
+	s := newScene(t).start("timers", "")
+	s.order(50, 0)
+	s.await(`user_total\{.*\} 50\n`, func() string {
+		for _, step := range s.status().Steps {
+			if step.CallSeconds >= 5 {
+				t.Fatalf("%s seems to be in one call", step.Name)
+			}
+		}
+		return s.get("metrics")
+	})
 }
 
 // database listens, and ends each connection at once unless it is silent.

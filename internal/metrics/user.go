@@ -73,8 +73,8 @@ func userDesc(name, help string) *prometheus.Desc {
 }
 
 var (
-	userCounter      = userDesc("counter_total", "A Beam counter of the pipeline's own.")
-	userGauge        = userDesc("gauge", "A Beam gauge of the pipeline's own.")
+	userCounter      = userDesc("total", "A Beam counter of the pipeline's own.")
+	userGauge        = userDesc("value", "A Beam gauge of the pipeline's own.")
 	userDistribution = userDesc("distribution", "A Beam distribution of the pipeline's own.")
 	userMin          = userDesc("distribution_min", "The least value of a Beam distribution.")
 	userMax          = userDesc("distribution_max", "The greatest value of a Beam distribution.")

@@ -24,11 +24,11 @@ func TestUserMetricsAddUpOverReportsAndBundles(t *testing.T) {
 		m.Record(UserValue{}, UserValue{Sum: 5, Count: 1, Min: 5, Max: 5})
 	}
 	text, err := testutil.CollectAndFormat(users, expfmt.TypeTextPlain,
-		"beampubsub_user_counter_total", "beampubsub_user_gauge", "beampubsub_user_distribution", "beampubsub_user_distribution_min", "beampubsub_user_distribution_max")
+		"beampubsub_user_total", "beampubsub_user_value", "beampubsub_user_distribution", "beampubsub_user_distribution_min", "beampubsub_user_distribution_max")
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name, value := range map[string]int{"counter_total": 35, "gauge": 5, "distribution_sum": 35, "distribution_count": 3, "distribution_min": 5, "distribution_max": 20} {
+	for name, value := range map[string]int{"total": 35, "value": 5, "distribution_sum": 35, "distribution_count": 3, "distribution_min": 5, "distribution_max": 20} {
 		if line := fmt.Sprintf(`beampubsub_user_%s{beam_namespace="my.shop",name="größe\n\"}`+"\uFFFD"+`",step="a"} %d`+"\n", name, value); !strings.Contains(string(text), line) {
 			t.Errorf("no %s in\n%s", line, text)
 		}
@@ -42,7 +42,7 @@ func TestUserMetricsAreBounded(t *testing.T) {
 	}
 	first := UserMetric{Name: "0" + strings.Repeat("x", maxUserNameRunes-1)}
 	first.Record(UserValue{}, UserValue{Sum: 1})
-	if n := testutil.CollectAndCount(users, "beampubsub_user_counter_total"); n != MaxUserMetrics || users.dropped != 50 || users.values[first].Sum != 2 {
+	if n := testutil.CollectAndCount(users, "beampubsub_user_total"); n != MaxUserMetrics || users.dropped != 50 || users.values[first].Sum != 2 {
 		t.Errorf("%d series, %d dropped, and the first is at %d", n, users.dropped, users.values[first].Sum)
 	}
 }

@@ -92,8 +92,7 @@ func (r *Reader) openFeed(ctx context.Context, in Input) (f *feed, err error) {
 		worker.Keep(job, name, sub, residue.Subscriber, in.Subscription)
 		return true
 	}
-	f.observeRates(time.Now())
-	f.unwatch = status.Watch(f.addStatus)
+	f.unwatch = f.watch()
 	return f, nil
 }
 

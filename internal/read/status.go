@@ -2,6 +2,7 @@ package read
 
 import (
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/beampubsub/beampubsub/internal/metrics"
@@ -11,8 +12,26 @@ import (
 // notableQuiet is how long a subscription must bring nothing before the status says so.
 const notableQuiet = 30 * time.Second
 
-// observeRates returns the feed's counts and rates. Call it about once a second, or
-// the rates are taken over a longer time.
+// watch shows the feed in the status until stop is called. It samples the counters
+// on a goroutine of its own, so that the rates fall while a turn is stuck.
+func (f *feed) watch() (stop func()) {
+	unwatch, stopped := status.Watch(f.addStatus), make(chan struct{})
+	go func() {
+		for tick := time.Tick(time.Second); ; {
+			f.observeRates(time.Now())
+			select {
+			case <-tick:
+			case <-stopped:
+				return
+			}
+		}
+	}()
+	return sync.OnceFunc(func() {
+		unwatch()
+		close(stopped)
+	})
+}
+
 func (f *feed) observeRates(now time.Time) (r status.Read) {
 	r.Received, r.Acked = int64(metrics.Value(f.metrics.Received)), int64(metrics.Value(f.metrics.Acked))
 	r.ReceivedPerSecond, r.AckedPerSecond = f.received.Observe(r.Received, now), f.acked.Observe(r.Acked, now)

@@ -126,7 +126,6 @@ func (t *turn) run() (more bool, err error) {
 	defer t.letters.End()
 	for _, f := range t.feeds {
 		t.clocks = append(t.clocks, f.clock)
-		f.observeRates(time.Now())
 	}
 	if lingers := t.clock.BeginTurn(t.Watermark, t.clocks); lingers {
 		t.stop()

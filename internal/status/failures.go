@@ -1,9 +1,7 @@
 package status
 
 import (
-	"errors"
 	"fmt"
-	"regexp"
 	"sync"
 	"time"
 
@@ -37,10 +35,6 @@ func WatchFailures() *Failures {
 	return f
 }
 
-// rowKey finds the key that a worker adds to the error of a step behind a grouping.
-// The key comes from a payload, so the status leaves it out.
-var rowKey = regexp.MustCompile(`\(on key "(?:[^"\\]|\\.)*" in `)
-
 // Note records a failure. It does nothing if f is nil.
 func (f *Failures) Note(cause error) {
 	if f == nil {
@@ -53,7 +47,7 @@ func (f *Failures) Note(cause error) {
 		f.count, f.first = 0, now
 	}
 	f.count, f.last, f.acked = f.count+1, now, metrics.Totals().Acked
-	f.cause = Quote(errors.New(rowKey.ReplaceAllString(cause.Error(), "(on a row of ")))
+	f.cause = Quote(cause)
 }
 
 func (f *Failures) addTo(r *Report) {
@@ -66,9 +60,9 @@ func (f *Failures) addTo(r *Report) {
 	case ago >= justFailed || metrics.Totals().Acked > f.acked:
 		kind = Restarted
 	}
-	what := fmt.Sprintf("The job failed %s ago, and restarts after each failure", Span(ago))
+	what := fmt.Sprintf("The job failed %s ago", Span(ago))
 	if f.count > 1 {
-		what = fmt.Sprintf("The job has failed %d times, last %s ago, and restarts after each failure", f.count, Span(ago))
+		what = fmt.Sprintf("The job has failed %d times, last %s ago", f.count, Span(ago))
 	}
 	r.Add(Problem{Kind: kind, Since: f.first, What: what + ". The cause: " + f.cause})
 }

@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -77,10 +78,19 @@ func (r *Report) rankProblems() {
 // longestQuote bounds an error in a sentence.
 const longestQuote = 500
 
-// Quote returns the start of an error's first line, for the end of a sentence.
+var (
+	// rowKey finds the key that a worker adds to the error of a step behind a grouping.
+	rowKey = regexp.MustCompile(`\(on key "(?:[^"\\]|\\.)*" in `)
+	// encodedElement finds an element that Beam prints when it cannot encode it.
+	encodedElement = regexp.MustCompile(`(?s)encoding element .*?( with coder [^\n]*|$)`)
+	stackTrace     = regexp.MustCompile(`\sgoroutine \d+ \[`)
+)
+
+// Quote returns the start of an error as one line, without the data that Beam or a worker has put in it.
 func Quote(err error) string {
-	line, _, _ := strings.Cut(strings.TrimSpace(err.Error()), "\n")
-	return fmt.Sprintf("%.*s", longestQuote, line)
+	text := stackTrace.Split(err.Error(), 2)[0]
+	text = encodedElement.ReplaceAllString(rowKey.ReplaceAllString(text, "(on a row of "), "encoding an element:")
+	return fmt.Sprintf("%.*s", longestQuote, strings.Join(strings.Fields(text), " "))
 }
 
 // A Flag shows one problem while it is raised. Its zero value is lowered, and any goroutine may use it.

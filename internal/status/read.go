@@ -78,7 +78,7 @@ const rateSpan = 10 * time.Second
 // A Rate follows a counter. Its zero value is ready, and any goroutine may use it.
 type Rate struct {
 	mu      sync.Mutex
-	samples []sample // One a second at most. Only the first is older than rateSpan.
+	samples []sample // Two a second at most. Only the first is older than rateSpan.
 }
 
 type sample struct {
@@ -90,7 +90,7 @@ type sample struct {
 func (r *Rate) Observe(count int64, now time.Time) float64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.samples) == 0 || now.Sub(r.samples[len(r.samples)-1].at) >= time.Second {
+	if len(r.samples) == 0 || now.Sub(r.samples[len(r.samples)-1].at) >= time.Second/2 {
 		r.samples = append(r.samples, sample{now, count})
 	}
 	for len(r.samples) > 1 && now.Sub(r.samples[1].at) >= rateSpan {

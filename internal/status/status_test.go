@@ -58,8 +58,8 @@ func TestAFailureStopsWorkUntilSomethingIsAckedAndShowsNoKey(t *testing.T) {
 		f := WatchFailures()
 		defer f.Close()
 		f.Note(errors.New("earlier"))
-		f.Note(errors.New(`main.total failed: no (on key "ann\"@example.com" in the global window)` + "\ngoroutine 7"))
-		const want = "The job has failed 2 times, last 0s ago, and restarts after each failure. The cause: main.total failed: no (on a row of the global window)"
+		f.Note(errors.New(`main.total failed: no (on key "ann\"@example.com" in the global window)` + "\ngoroutine 7 [running]:"))
+		const want = "The job has failed 2 times, last 0s ago. The cause: main.total failed: no (on a row of the global window)"
 		if p := Now().Problems[0]; p.Kind != Failure || p.What != want {
 			t.Errorf("got %+v", p)
 		}
@@ -74,13 +74,25 @@ func TestAFailureStopsWorkUntilSomethingIsAckedAndShowsNoKey(t *testing.T) {
 	})
 }
 
+func TestAQuoteKeepsTheCauseAndNoElement(t *testing.T) {
+	for text, want := range map[string]string{
+		"failed to connect:\n\t127.0.0.1:5432: connection refused":         "failed to connect: 127.0.0.1:5432: connection refused",
+		"panic: \tencoding element KV<ann,\n\t4111> with coder W<KV>\nNaN": "panic: encoding an element: NaN",
+		"a DoFn failed: panic: \tencoding element KV<ann,":                 "a DoFn failed: panic: encoding an element:",
+	} {
+		if got := Quote(errors.New(text)); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestARateFallsToZeroWhenNothingMoves(t *testing.T) {
 	var r Rate
 	began, rate := time.Now(), 0.0
 	for i := range 600 {
 		rate = r.Observe(int64(50*i), began.Add(time.Duration(i)*100*time.Millisecond))
 	}
-	if rate != 500 || len(r.samples) > 12 {
+	if rate != 500 || len(r.samples) > 22 {
 		t.Errorf("the rate is %v, from %d samples", rate, len(r.samples))
 	}
 	r.Observe(50*599, began.Add(61*time.Second))

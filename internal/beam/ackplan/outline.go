@@ -3,6 +3,7 @@ package ackplan
 import (
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -20,9 +21,13 @@ type Caller interface{ Function() string }
 // Outline returns p as the status page shows it: the user's own steps, with each of
 // our transforms and each Combine shown as a single step.
 func Outline(p *beam.Pipeline) (*steps.Graph, error) {
-	edges, _, err := p.Build()
+	g, err := graphOf(p)
 	if err != nil {
 		return nil, err
+	}
+	edges, afterRead := g.steps, stepSet{}
+	for _, r := range g.reads() {
+		maps.Copy(afterRead, g.after(r.messages))
 	}
 	ourScopes := map[*graph.Scope]bool{}
 	for _, edge := range edges {
@@ -40,6 +45,7 @@ func Outline(p *beam.Pipeline) (*steps.Graph, error) {
 		if whole != nil {
 			stepOfScope[whole] = i
 		}
+		outline.Steps[i].AfterRead = afterRead[edge]
 		addTransform(&outline.Steps[i], edge)
 	}
 	uses := map[string]int{}

@@ -2,7 +2,7 @@ package steps
 
 import (
 	"bytes"
-	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/coder"
@@ -27,13 +27,20 @@ type bundle struct {
 	// entered is the transform that Beam last saw an element enter.
 	entered string
 
-	// asked says that a request for a report is on its way, and reports counts the answers.
-	asked   bool
-	reports int
-	// moved is when a report last showed that an element had moved. still says that the
-	// latest report showed none moving.
-	moved time.Time
-	still bool
+	// changed is when each count was seen to change, and reported when the report came.
+	changed  map[string]time.Time
+	reported time.Time
+
+	// asked says that a request for a report is on its way.
+	asked bool
+	// moved is when anything was last seen to move: a count, a timer, or the innermost call on the stack.
+	moved     time.Time
+	innermost string
+	// Beam does not count timers, so timerCalls does. The bundle's goroutine adds to it without the lock.
+	timerCalls     atomic.Int64
+	timerCallsSeen int64
+	timerFired     time.Time
+
 	stall stall
 	alarm status.Alarm
 }
@@ -60,9 +67,11 @@ func (b *bundle) take(report []*pipepb.MonitoringInfo, now time.Time) {
 			id := labels["PCOLLECTION"]
 			elements[id] = max(elements[id], numbers(info)[0])
 		case info.GetUrn() == totalMillis && b.asked:
-			if millis := numbers(info)[0]; millis > b.millis[transform] {
-				b.millis[transform], b.entered = millis, transform
+			millis := numbers(info)[0]
+			if millis > b.millis[transform] {
+				b.entered = transform
 			}
+			b.millis[transform] = millis
 		case isUsers && labels["NAMESPACE"] != metrics.Namespace: // Ours are in /metrics already.
 			m := metrics.UserMetric{Kind: kind, Step: b.stepName(transform), Namespace: labels["NAMESPACE"], Name: labels["NAME"]}
 			user[m] = userValue(kind, numbers(info), user[m])
@@ -71,10 +80,15 @@ func (b *bundle) take(report []*pipepb.MonitoringInfo, now time.Time) {
 	for m, value := range user {
 		m.Record(b.user[m], value)
 	}
-	if b.still = b.reports > 0 && maps.Equal(elements, b.elements); !b.still {
-		b.moved, b.stall = now, stall{}
+	for id, n := range elements {
+		if before, known := b.elements[id]; b.asked && (!known || n != before) {
+			b.changed[id], b.moved = now, now
+		}
 	}
-	b.elements, b.user, b.reports = elements, user, b.reports+1
+	if b.moved.Equal(now) && !b.stall.emits {
+		b.stall = stall{}
+	}
+	b.elements, b.user, b.reported = elements, user, now
 }
 
 // numbers decodes a metric's payload, which has four integers at most.

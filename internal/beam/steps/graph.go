@@ -27,10 +27,21 @@ type Step struct {
 	// Ours says that the step is the connector's code. If it stalls, it is waiting for
 	// something else.
 	Ours bool `json:",omitempty"`
+	// AfterRead says that the messages of a read reach the step.
+	AfterRead bool `json:",omitempty"`
 	// Scope is the ID of the composite that the step stands for, if any. A runner names
 	// the parts of a Combine after this ID.
 	Scope      string `json:",omitempty"`
 	Transforms []Transform
+}
+
+func (s Step) code() (names []string) {
+	for _, t := range s.Transforms {
+		if t.Code != "" {
+			names = append(names, plain(t.Code))
+		}
+	}
+	return names
 }
 
 // Transform is one edge of Beam's graph. The IDs are those that runners use.

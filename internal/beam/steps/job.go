@@ -114,7 +114,7 @@ func (j *job) addTo(r *status.Report) {
 		steps[i].Job = j.number
 	}
 	for _, s := range stalls {
-		if !s.onRunner {
+		if !s.onRunner() {
 			r.AddCall(s.stepID(j), s.since)
 		}
 		if r.Time.Sub(s.since) >= status.LongCall {

@@ -20,6 +20,9 @@ type stage struct {
 	// feeder has the transform that makes the main input of each transform, and isParDo those that call a DoFn for each element.
 	feeder  map[string]string
 	isParDo map[string]bool
+	// input has the main input of each transform, and code the plain names of the DoFns of each step.
+	input map[string]string
+	code  map[int][]string
 }
 
 var (
@@ -30,7 +33,10 @@ var (
 )
 
 func newStage(g *Graph, descriptor *fnpb.ProcessBundleDescriptor) *stage {
-	s := &stage{counted: map[string][]string{}, stepOf: map[string]int{}, feeder: map[string]string{}, isParDo: map[string]bool{}}
+	s := &stage{
+		counted: map[string][]string{}, stepOf: map[string]int{}, feeder: map[string]string{}, isParDo: map[string]bool{},
+		input: map[string]string{}, code: map[int][]string{},
+	}
 	maker := map[string]string{}
 	for id, t := range descriptor.GetTransforms() {
 		for _, output := range t.GetOutputs() {
@@ -42,13 +48,13 @@ func newStage(g *Graph, descriptor *fnpb.ProcessBundleDescriptor) *stage {
 		if strings.HasPrefix(urn, "beam:runner:") { // What enters or leaves the stage is counted where it is made.
 			continue
 		}
-		s.feeder[id], s.isParDo[id] = maker[t.GetInputs()["i0"]], urn == graphx.URNParDo || strings.Contains(urn, ":sdf_process_")
+		input := t.GetInputs()["i0"]
+		s.input[id], s.feeder[id], s.isParDo[id] = input, maker[input], urn == graphx.URNParDo || strings.Contains(urn, ":sdf_process_")
 		if step := g.stepOf(own); step >= 0 {
-			s.stepOf[id] = step
+			s.stepOf[id], s.code[step] = step, g.Steps[step].code()
 		}
 		// Of the parts of a splittable DoFn, only the first takes its elements.
 		if !strings.Contains(urn, ":sdf_") || strings.Contains(urn, ":sdf_pair_with_restriction:") {
-			input := t.GetInputs()["i0"]
 			s.counted[input] = append(s.counted[input], own)
 		}
 		for _, output := range t.GetOutputs() {

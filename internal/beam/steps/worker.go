@@ -2,19 +2,21 @@ package steps
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"runtime/pprof"
 	"strings"
-	"sync"
 	"time"
 
 	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
 
+	"github.com/beampubsub/beampubsub/internal/client/errs"
 	"github.com/beampubsub/beampubsub/internal/status"
 	"github.com/beampubsub/beampubsub/internal/status/stacks"
 )
 
 const (
-	askEvery = time.Second
+	askEvery, askPatience = time.Second, 20 * time.Millisecond
 	// askAfter is how long a bundle runs before it is asked for its progress. It is
 	// longer than the turn of an idle read, so an idle job is never asked.
 	askAfter = 1500 * time.Millisecond
@@ -33,7 +35,10 @@ type Worker struct {
 	failed  bool
 }
 
-type workerKey struct{}
+type (
+	workerKey struct{}
+	bundleKey struct{}
+)
 
 // Watch follows a worker of g's job until ctx ends. The harness must run with the context that it returns.
 func Watch(ctx context.Context, g *Graph) (context.Context, *Worker) {
@@ -45,14 +50,9 @@ func Watch(ctx context.Context, g *Graph) (context.Context, *Worker) {
 		for tick := time.Tick(askEvery); ; {
 			select {
 			case <-tick:
+				w.look(asks, time.Now())
 			case <-ctx.Done():
 				return
-			}
-			for _, request := range w.look(time.Now()) {
-				select {
-				case asks <- request:
-				case <-ctx.Done():
-				}
 			}
 		}
 	}()
@@ -99,7 +99,7 @@ func BeginBundle(ctx context.Context, request *fnpb.InstructionRequest) context.
 		return ctx
 	}
 	b := &bundle{worker: w, stageID: request.GetProcessBundle().GetProcessBundleDescriptorId(), mark: stacks.NewMark(), began: time.Now()}
-	ctx = b.mark.In(ctx)
+	ctx = b.mark.In(context.WithValue(ctx, bundleKey{}, b))
 	pprof.SetGoroutineLabels(ctx)
 	w.job.mu.Lock()
 	defer w.job.mu.Unlock()
@@ -128,7 +128,7 @@ func (w *Worker) Answered(response *fnpb.InstructionResponse, cause func(trace s
 	default:
 		// The first failure ends the worker, and with it the other bundles.
 		if !w.failed {
-			w.job.failures.Note(cause(response.GetError()))
+			w.job.failures.Note(shownCause(cause(response.GetError())))
 		}
 		w.failed = true
 		w.end(id)
@@ -136,44 +136,69 @@ func (w *Worker) Answered(response *fnpb.InstructionResponse, cause func(trace s
 	return ours
 }
 
+// shownCause hides a failure that ends the job, since those about one message quote from it.
+func shownCause(cause error) error {
+	if errs.IsPermanent(cause) {
+		return errors.New("a fault that no restart mends, which the submitter prints as it ends the job")
+	}
+	return cause
+}
+
 func (w *Worker) end(id string) {
 	w.bundles[id].addCountsTo(w.job.counts)
 	delete(w.bundles, id)
 }
 
-// look finds the calls in which bundles are stuck, and returns a progress request
-// for each bundle that has run for askAfter.
-func (w *Worker) look(now time.Time) (requests []*fnpb.InstructionRequest) {
-	var still []*bundle
+// look finds the calls in which bundles have stayed, and asks those that have run for askAfter for their next reports.
+func (w *Worker) look(asks chan<- *fnpb.InstructionRequest, now time.Time) {
 	w.job.mu.Lock()
-	for id, b := range w.bundles {
-		if b.still {
-			still = append(still, b)
+	lasting := maps.Clone(w.bundles)
+	w.job.mu.Unlock()
+	maps.DeleteFunc(lasting, func(_ string, b *bundle) bool { return now.Sub(b.began) < askAfter })
+	if len(lasting) == 0 {
+		return
+	}
+	snapshot, stalls := stacks.Take(), map[*bundle]stall{}
+	for id, b := range lasting {
+		stack := snapshot.Find(b.mark, execPackage)
+		finishing := countFrames(stack, finishFrame) > 0
+		w.job.mu.Lock()
+		b.findStall(stack, finishing, now)
+		// During FinishBundle, Beam holds a lock that a report needs. The harness
+		// would wait for that, and meanwhile serve no other bundle.
+		asking := !b.asked && stack != nil && !finishing
+		if stalls[b], b.asked = b.stall, b.asked || asking; b.millis == nil {
+			b.millis, b.changed = map[string]int64{}, map[string]time.Time{}
 		}
-		if !b.asked && now.Sub(b.began) >= askAfter {
-			if b.asked = true; b.millis == nil {
-				b.millis = map[string]int64{}
-			}
-			requests = append(requests, &fnpb.InstructionRequest{
-				InstructionId: askPrefix + id,
-				Request:       &fnpb.InstructionRequest_ProcessBundleProgress{ProcessBundleProgress: &fnpb.ProcessBundleProgressRequest{InstructionId: id}},
-			})
+		w.job.mu.Unlock()
+		if asking {
+			w.ask(asks, id, b)
 		}
 	}
-	w.job.mu.Unlock()
-
-	snapshot := sync.OnceValue(stacks.Take) // Outside the lock, since taking stacks and logging can be slow.
-	for _, b := range still {
-		stacks := snapshot()
-		w.job.mu.Lock()
-		if b.still {
-			b.findStall(stacks, now)
-		}
-		s := b.stall
-		w.job.mu.Unlock()
-		if s.stack != nil && !s.onRunner {
+	for b, s := range stalls { // Last, since a log can be slow, and the asks rely on a fresh snapshot.
+		if s.stack != nil && !s.onRunner() {
 			b.alarm.Check(s.stepID(w.job).Step, s.since, now, s.stack.String)
 		}
 	}
-	return requests
+}
+
+// ask gives up on a harness that is busy, as it is when the runner has asked about a bundle in FinishBundle.
+func (w *Worker) ask(asks chan<- *fnpb.InstructionRequest, id string, b *bundle) {
+	select {
+	case asks <- &fnpb.InstructionRequest{
+		InstructionId: askPrefix + id,
+		Request:       &fnpb.InstructionRequest_ProcessBundleProgress{ProcessBundleProgress: &fnpb.ProcessBundleProgressRequest{InstructionId: id}},
+	}:
+	case <-time.After(askPatience):
+		w.job.mu.Lock()
+		defer w.job.mu.Unlock()
+		b.asked = false
+	}
+}
+
+// TimerFires must be called before each call of an OnTimer, or a run of them would look like one.
+func TimerFires(ctx context.Context) {
+	if b, watched := ctx.Value(bundleKey{}).(*bundle); watched {
+		b.timerCalls.Add(1)
+	}
 }

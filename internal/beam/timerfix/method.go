@@ -11,6 +11,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/reflectx"
 
 	"github.com/beampubsub/beampubsub/internal/beam/rows"
+	"github.com/beampubsub/beampubsub/internal/beam/steps"
 )
 
 // A method stands between Beam and a DoFn's ProcessElement or OnTimer. It gives
@@ -70,6 +71,7 @@ func (m *method) Call(args []any) []any {
 	var timer timers.Context
 	var wanted bool
 	if m.timerAt >= 0 {
+		steps.TimerFires(ctx)
 		if timer, wanted = m.families.fired(args[m.timerAt].(timers.Context), at); wanted {
 			timer, at = p.resolveStandIn(timer), p.late.BeginTimer(at)
 			p.calls.BeginTimer(args[m.keyAt], w, at, timer)

@@ -37,8 +37,7 @@ func (b *Bundle) explain(trace string) string {
 	case step != "" && strings.Contains(runners, "while executing FinishBundle"):
 		more = " (in FinishBundle, where no message can be told from the others); to write in batches and set bad messages aside, use process.MapBatch"
 	}
-	cause, _, _ := strings.Cut(said, "\n")
-	cause, _, _ = strings.Cut(cause, " goroutine ") // A panic's stack begins on its line.
+	cause, _, _ := strings.Cut(firstSentence.FindString(said), " goroutine ") // A panic's stack begins on its line.
 	at := len(trace) - len(said) + len(cause)
 	return trace[:at] + more + trace[at:]
 }

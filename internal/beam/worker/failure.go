@@ -64,7 +64,8 @@ func FailureIn(text string) error {
 }
 
 // quoting finds where Beam begins to repeat a DoFn's error, a panic's value or a decoder's error.
-var quoting = regexp.MustCompile(`DoFn\[UID:\d+, PID:.*?, Name: (.*?)\] failed:\s*|panic: |decode failed`)
+// It passes over the indented lines in which Beam says what it was doing, and may print the element.
+var quoting = regexp.MustCompile(`DoFn\[UID:\d+, PID:.*?, Name: (.*?)\] failed:(?:(?:\n\t.*)+\n|\s*)|panic: |decode failed`)
 
 // SplitTrace divides a trace into the words of Beam and the runner, and the text
 // that they quote. The quoted text may hold any payload, even an earlier trace, so
@@ -84,9 +85,11 @@ func SplitTrace(trace string) (runners, step, said string) {
 // StepErrorIn finds, in the text of one of Beam's errors, the DoFn that failed and what it said.
 func StepErrorIn(text string) (step, cause string, found bool) {
 	_, step, said := SplitTrace(text)
-	cause, _, _ = strings.Cut(said, "\n")
-	return shortName(step), cause, step != ""
+	return shortName(step), strings.ReplaceAll(firstSentence.FindString(said), "\n\t", " "), step != ""
 }
+
+// firstSentence is an error's first line. If that ends in a colon, as pgx's can, the indented lines below belong to it.
+var firstSentence = regexp.MustCompile(`^(.*:(\n\t.*)+|.*)`)
 
 // PanicText words a recovered value as Beam would. Only the value's type tells a
 // later step's error, which emit passes on as a panic, from the same text in a

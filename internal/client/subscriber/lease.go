@@ -348,6 +348,9 @@ func (s *Subscriber) oldestLease() (oldest time.Time) {
 type Census struct {
 	// Live are not settled, and Acking wait for the answer to their ack.
 	Live, Acking int
+	// Buffered are those of Live that the reader has not taken. LastTaken is when its latest batch was received.
+	Buffered  int
+	LastTaken time.Time
 	// These are when the oldest was received: of all, of those that the reader has not taken, and of Acking.
 	First, FirstBuffered, FirstAcking time.Time
 }
@@ -370,8 +373,10 @@ func (s *Subscriber) Census() (c Census) {
 		keepOldest(&c.First, l)
 		keepOldest(&c.FirstAcking, l)
 	}
-	if len(s.buffer) > 0 {
-		c.FirstBuffered = s.buffer[0].Lease.received
+	for _, batch := range s.buffer {
+		c.Buffered += len(batch.Lease.deliveries)
+		keepOldest(&c.FirstBuffered, batch.Lease)
 	}
+	c.LastTaken = s.lastTaken
 	return c
 }

@@ -115,6 +115,8 @@ type Subscriber struct {
 	// topicSettled says that checkTopic has warned, or may not look.
 	topicSettled bool
 	topicDeleted bool
+	// lastTaken is when the batch that the reader took last was received.
+	lastTaken    time.Time
 	topicCheckAt time.Time
 	// answersPings is false for Google's emulator, and until the first answer.
 	answersPings bool
@@ -203,6 +205,7 @@ func (s *Subscriber) Take() (Batch, error) {
 				s.retained.begin()
 			}
 			s.retained.add(batch)
+			s.lastTaken = batch.Lease.received
 			return batch, nil
 		}
 	}

@@ -38,8 +38,8 @@ func (l *Ledger) Status(r *status.Report) (u status.Unacked) {
 	}
 	// A batch gets its place on a ticket only once it has been through the steps.
 	unread := status.Hold{Reason: "read", WaitsFor: "the steps to take them", Messages: int64(leased.Live - onTickets), Oldest: leased.FirstBuffered}
-	if last := len(l.tickets) - 1; last >= 0 && (unread.Oldest.IsZero() || l.tickets[last].shared[Commit] > 0 && l.tickets[last].issued.Before(unread.Oldest)) {
-		unread.Oldest = l.tickets[last].issued
+	if leased.Live-onTickets > leased.Buffered {
+		unread.Oldest = leased.LastTaken
 	}
 	l.mu.Unlock()
 	acking := status.Hold{Reason: "ack", WaitsFor: "Pub/Sub to confirm their acks", Messages: int64(leased.Acking), Oldest: leased.FirstAcking}

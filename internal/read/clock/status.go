@@ -93,6 +93,9 @@ func (c *Clock) show(feeds []*Feed, oldestCall mtime.Time) {
 	for _, f := range feeds {
 		own := f.estimator.Current()
 		v := &view{at: now, own: own, watermark: own, heldBy: c.explain(f.estimator.HeldBy()), spell: f.spell}
+		if f.spell.waited >= turnOverdue && now.Sub(f.spell.readAt) < turnOverdue {
+			v.heldBy = "a backlog: the messages that are being read were published " + status.Span(f.spell.waited) + " ago"
+		}
 		v.lagging = f.estimator.HeldBy() == watermark.OldestMessage && now.Sub(own) > c.WatermarkDelay+notableBacklog
 		holds := func(at mtime.Time, what string) {
 			if at > 0 && at.ToTime().Add(time.Second).Before(v.watermark) {
