@@ -9,7 +9,6 @@ import (
 	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
 
 	"github.com/beampubsub/beampubsub/internal/metrics"
-	"github.com/beampubsub/beampubsub/internal/status"
 	"github.com/beampubsub/beampubsub/internal/status/stacks"
 )
 
@@ -42,7 +41,6 @@ type bundle struct {
 	timerFired     time.Time
 
 	stall stall
-	alarm status.Alarm
 }
 
 var userKinds = map[string]metrics.UserKind{

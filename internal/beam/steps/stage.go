@@ -52,6 +52,8 @@ func newStage(g *Graph, descriptor *fnpb.ProcessBundleDescriptor) *stage {
 		s.input[id], s.feeder[id], s.isParDo[id] = input, maker[input], urn == graphx.URNParDo || strings.Contains(urn, ":sdf_process_")
 		if step := g.stepOf(own); step >= 0 {
 			s.stepOf[id], s.code[step] = step, g.Steps[step].code()
+			// A Combine that the runner has not divided has the URN of a ParDo, but not its frames.
+			s.isParDo[id] = s.isParDo[id] && !slices.ContainsFunc(g.Steps[step].Transforms, func(t Transform) bool { return t.Counts == OutOnly })
 		}
 		// Of the parts of a splittable DoFn, only the first takes its elements.
 		if !strings.Contains(urn, ":sdf_") || strings.Contains(urn, ":sdf_pair_with_restriction:") {

@@ -33,6 +33,8 @@ type Worker struct {
 	stages  map[string]*stage
 	bundles map[string]*bundle
 	failed  bool
+	// alarms are by step, since many bundles can hang in one. Only look uses them.
+	alarms map[string]*status.Alarm
 }
 
 type (
@@ -43,7 +45,7 @@ type (
 // Watch follows a worker of g's job until ctx ends. The harness must run with the context that it returns.
 func Watch(ctx context.Context, g *Graph) (context.Context, *Worker) {
 	asks := make(chan *fnpb.InstructionRequest)
-	w := &Worker{Asks: asks, stages: map[string]*stage{}, bundles: map[string]*bundle{}}
+	w := &Worker{Asks: asks, stages: map[string]*stage{}, bundles: map[string]*bundle{}, alarms: map[string]*status.Alarm{}}
 	w.job = join(g, w)
 	go func() {
 		defer w.close()
@@ -158,7 +160,7 @@ func (w *Worker) look(asks chan<- *fnpb.InstructionRequest, now time.Time) {
 	if len(lasting) == 0 {
 		return
 	}
-	snapshot, stalls := stacks.Take(), map[*bundle]stall{}
+	snapshot, oldest := stacks.Take(), map[string]stall{}
 	for id, b := range lasting {
 		stack := snapshot.Find(b.mark, execPackage)
 		finishing := countFrames(stack, finishFrame) > 0
@@ -167,18 +169,25 @@ func (w *Worker) look(asks chan<- *fnpb.InstructionRequest, now time.Time) {
 		// During FinishBundle, Beam holds a lock that a report needs. The harness
 		// would wait for that, and meanwhile serve no other bundle.
 		asking := !b.asked && stack != nil && !finishing
-		if stalls[b], b.asked = b.stall, b.asked || asking; b.millis == nil {
+		if b.asked = b.asked || asking; b.millis == nil {
 			b.millis, b.changed = map[string]int64{}, map[string]time.Time{}
 		}
+		s := b.stall
 		w.job.mu.Unlock()
+		if s.stack != nil && !s.onRunner() {
+			if step := s.stepID(w.job).Step; oldest[step].stack == nil || s.since.Before(oldest[step].since) {
+				oldest[step] = s
+			}
+		}
 		if asking {
 			w.ask(asks, id, b)
 		}
 	}
-	for b, s := range stalls { // Last, since a log can be slow, and the asks rely on a fresh snapshot.
-		if s.stack != nil && !s.onRunner() {
-			b.alarm.Check(s.stepID(w.job).Step, s.since, now, s.stack.String)
+	for step, s := range oldest { // Last, since a log can be slow, and the asks rely on a fresh snapshot.
+		if w.alarms[step] == nil {
+			w.alarms[step] = new(status.Alarm)
 		}
+		w.alarms[step].Check(step, s.since, now, s.stack.String)
 	}
 }
 
