@@ -54,6 +54,7 @@ func init() {
 	register.Iter1[int]()
 	register.DoFn3x0[context.Context, connector.Message, func(connector.Message)](&flush{})
 	register.Function1x2(byID)
+	register.Combiner1[int](&stuckSum{})
 	beam.RegisterDoFn(&remind{})
 	beam.RegisterFunction(timeOf)
 }
@@ -93,6 +94,10 @@ var jobs = map[string]func(beam.Scope){
 			messages = beam.ParDo(s.Scope(name), &flush{Name: name}, messages)
 		}
 		sink.Write(s, totals, messages)
+	},
+	"combine": func(s beam.Scope) {
+		keyed := beam.WindowInto(s, window.NewFixedWindows(time.Second), beam.ParDo(s, byStore, source.Read(s, orders)))
+		sink.Write(s, totals, beam.ParDo(s, toRow, beam.CombinePerKey(s, &stuckSum{}, keyed)))
 	},
 	"timers": func(s beam.Scope) {
 		pipelines.Configure(s, pipelines.KeepElementsFor(time.Second))
@@ -201,6 +206,15 @@ func (fn *flush) FinishBundle(ctx context.Context, _ func(connector.Message)) {
 	if fn.pending && hangsAt(fn.Name+" FinishBundle") {
 		waitForWarehouse(ctx)
 	}
+}
+
+type stuckSum struct{}
+
+func (*stuckSum) MergeAccumulators(a, b int) int { return a + b }
+
+func (*stuckSum) ExtractOutput(sum int) int {
+	waitForWarehouse(context.Background())
+	return sum
 }
 
 func byID(m connector.Message) (string, int) { return m.ID, 1 }

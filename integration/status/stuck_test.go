@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/beampubsub/beampubsub/internal/status"
 	"github.com/beampubsub/beampubsub/internal/testkit/browser"
 	"github.com/beampubsub/beampubsub/internal/testkit/testbinary"
 	"github.com/beampubsub/beampubsub/pubsubtest"
@@ -72,6 +73,15 @@ func TestAHangOutsideAnOrdinaryCall(t *testing.T) {
 			s.order(1, 0)
 			s.pageSays("^" + sentence)
 		})
+	}
+}
+
+func TestAHangInACombine(t *testing.T) {
+	s := newScene(t).start("combine", "")
+	s.order(1, 0)
+	s.pageSays(`^Step CombinePerKey `)
+	if p := s.status().Problems[0]; p.Kind != status.Hang || time.Since(p.Since) > time.Minute {
+		t.Errorf("the first word of it is %+v", p)
 	}
 }
 

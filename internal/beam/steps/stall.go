@@ -47,12 +47,12 @@ func (b *bundle) findStall(stack stacks.Stack, finishing bool, now time.Time) {
 		return
 	}
 	for _, c := range calls {
-		began := b.changed[b.stage().input[c.transform]]
+		began, counted := b.changed[b.stage().input[c.transform]] // Beam does not count the input of every part of a Combine.
 		if began.Before(b.timerFired) {
 			began = b.timerFired
 		}
 		// A bounded input, such as a file, is often one long call. A message is not.
-		if c.step >= 0 && b.worker.job.Steps[c.step].AfterRead && !b.worker.job.Steps[c.step].Ours && b.moved.Sub(began) >= status.LongCall {
+		if counted && c.step >= 0 && b.worker.job.Steps[c.step].AfterRead && !b.worker.job.Steps[c.step].Ours && b.moved.Sub(began) >= status.LongCall {
 			b.stall = stall{call: c, since: began, emits: true}
 			return
 		}
