@@ -160,7 +160,7 @@ func (w *Worker) look(asks chan<- *fnpb.InstructionRequest, now time.Time) {
 	if len(lasting) == 0 {
 		return
 	}
-	snapshot, oldest := stacks.Take(), map[string]stall{}
+	snapshot, oldest, busy := stacks.Take(), map[string]stall{}, false
 	for id, b := range lasting {
 		stack := snapshot.Find(b.mark, execPackage)
 		finishing := countFrames(stack, finishFrame) > 0
@@ -168,7 +168,7 @@ func (w *Worker) look(asks chan<- *fnpb.InstructionRequest, now time.Time) {
 		b.findStall(stack, finishing, now)
 		// During FinishBundle, Beam holds a lock that a report needs. The harness
 		// would wait for that, and meanwhile serve no other bundle.
-		asking := !b.asked && stack != nil && !finishing
+		asking := !b.asked && stack != nil && !finishing && !busy
 		if b.asked = b.asked || asking; b.millis == nil {
 			b.millis, b.changed = map[string]int64{}, map[string]time.Time{}
 		}
@@ -180,7 +180,7 @@ func (w *Worker) look(asks chan<- *fnpb.InstructionRequest, now time.Time) {
 			}
 		}
 		if asking {
-			w.ask(asks, id, b)
+			busy = !w.ask(asks, id, b)
 		}
 	}
 	for step, s := range oldest { // Last, since a log can be slow, and the asks rely on a fresh snapshot.
@@ -191,17 +191,19 @@ func (w *Worker) look(asks chan<- *fnpb.InstructionRequest, now time.Time) {
 	}
 }
 
-// ask gives up on a harness that is busy, as it is when the runner has asked about a bundle in FinishBundle.
-func (w *Worker) ask(asks chan<- *fnpb.InstructionRequest, id string, b *bundle) {
+// ask reports false if the harness is busy, as it is when the runner has asked about a bundle in FinishBundle.
+func (w *Worker) ask(asks chan<- *fnpb.InstructionRequest, id string, b *bundle) bool {
 	select {
 	case asks <- &fnpb.InstructionRequest{
 		InstructionId: askPrefix + id,
 		Request:       &fnpb.InstructionRequest_ProcessBundleProgress{ProcessBundleProgress: &fnpb.ProcessBundleProgressRequest{InstructionId: id}},
 	}:
+		return true
 	case <-time.After(askPatience):
 		w.job.mu.Lock()
 		defer w.job.mu.Unlock()
 		b.asked = false
+		return false
 	}
 }
 

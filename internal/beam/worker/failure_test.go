@@ -49,3 +49,15 @@ func TestACopyOfAFailureIsNoFailure(t *testing.T) {
 		}
 	}
 }
+
+func TestAStepsErrorKeepsItsCause(t *testing.T) {
+	for said, want := range map[string]string{
+		"\tinvoking MergeAccumulators\noverflow":                       "overflow",
+		"failed to connect:\n\t127.0.0.1:5432: refused\nand more text": "failed to connect: 127.0.0.1:5432: refused",
+		"\tit begins with a tab":                                       "it begins with a tab",
+	} {
+		if _, got, _ := StepErrorIn("DoFn[UID:1, PID:e2, Name: main.sum] failed:\n" + said); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -31,32 +31,32 @@ type Report struct {
 	lastError error
 }
 
-// Update is for after each try. cause is its error, if it has one, and retrying counts the elements that have failed and are not finished.
+// Update is for after each try, or round of tries. cause is its error, if it has one, and retrying counts the elements that have failed and are not finished.
 func (r *Report) Update(g *Guard, cause error, retrying int, now time.Time) {
+	if cause != nil {
+		r.lastError = cause
+	}
 	if g.guessed && !r.guessed {
 		logs.Warn("with no other call to compare them to, elements that keep failing are taken for bad ones; if an outage was the cause, mark its errors with process.Unavailable",
-			"function", r.Name, "error", fmt.Sprintf("%.300v", cause))
+			"function", r.Name, "error", fmt.Sprintf("%.300v", r.lastError))
 	}
 	if r.guessed = g.guessed; r.closed {
 		return
 	}
-	defer r.show(cause, retrying, now)
+	defer r.show(retrying, now)
 	if r.down == (g.DownFor(now) >= reportAfter) {
 		return
 	}
 	if r.down = !r.down; r.down {
 		metrics.ForProcess(r.Name).Outage.Inc()
-		logs.Warn("every call fails, so calls are slowed and their messages kept until one succeeds", "function", r.Name, "error", fmt.Sprintf("%.300v", cause))
+		logs.Warn("every call fails, so calls are slowed and their messages kept until one succeeds", "function", r.Name, "error", fmt.Sprintf("%.300v", r.lastError))
 	} else {
 		metrics.ForProcess(r.Name).Outage.Dec()
 		logs.Info("calls succeed again", "function", r.Name)
 	}
 }
 
-func (r *Report) show(cause error, retrying int, now time.Time) {
-	if cause != nil {
-		r.lastError = cause
-	}
+func (r *Report) show(retrying int, now time.Time) {
 	p := status.Problem{StepID: r.Step}
 	switch {
 	case retrying == 0 || r.lastError == nil:
