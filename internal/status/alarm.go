@@ -20,13 +20,13 @@ type Alarm struct {
 	logged time.Duration // The call's age at the last line.
 }
 
-// Check logs the call that began at since, if a line about it is due. Only then does it ask for the stack.
-func (a *Alarm) Check(step string, since, now time.Time, stack func() string) {
+// Check logs the call that began at since, if a line about it is due.
+func (a *Alarm) Check(step string, since, now time.Time, stack string) {
 	if !since.Equal(a.since) {
 		*a = Alarm{since: since}
 	}
 	if age := now.Sub(since); age >= max(firstAlarm, 2*a.logged) {
 		a.logged = age
-		logs.Warn("a step has been in one call for a long time", "step", step, "for", age.Round(time.Second), "stack", stack())
+		logs.Warn("a step has been in one call for a long time", "step", step, "for", age.Round(time.Second), "stack", stack)
 	}
 }

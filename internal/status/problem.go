@@ -16,7 +16,7 @@ type Kind string
 // The kinds of problem. Each of these tends to cause those below it, so that is their order in a report.
 const (
 	Hang         Kind = "hang"          // A user's step is in one call.
-	Unreachable  Kind = "unreachable"   // Pub/Sub, Flink or Cloud Storage does not answer.
+	Unreachable  Kind = "unreachable"   // Pub/Sub or Flink does not answer.
 	Outage       Kind = "outage"        // Every call of a user's function fails, or none returns.
 	Failure      Kind = "failure"       // The job has just failed.
 	NoCheckpoint Kind = "no_checkpoint" // The runner commits nothing.

@@ -32,8 +32,7 @@ type Step struct {
 	// In and Out are nil for a step that takes or gives no elements.
 	In  *int64 `json:"in,omitempty"`
 	Out *int64 `json:"out,omitempty"`
-	// CallSeconds is the age of the step's oldest call that is running and has no
-	// output, or zero.
+	// CallSeconds is the age of the step's oldest call that is running, or zero.
 	CallSeconds float64 `json:"call_seconds"`
 }
 
@@ -46,7 +45,7 @@ type StepID struct {
 // ID returns the step's ID.
 func (s Step) ID() StepID { return StepID{s.Job, s.Name} }
 
-// AddCall notes a call of a step that is running, and has put nothing out since a time.
+// AddCall notes a call of a step that has been running since a time.
 func (r *Report) AddCall(step StepID, since time.Time) {
 	r.calls[step] = max(r.calls[step], Seconds(r.Time.Sub(since)))
 }

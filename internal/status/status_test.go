@@ -109,7 +109,7 @@ func TestAnAlarmLogsAtGrowingIntervals(t *testing.T) {
 		var a Alarm
 		for _, length := range []time.Duration{500 * time.Second, 29 * time.Second, 31 * time.Second} { // Three calls, one after the other.
 			for began := time.Now(); time.Since(began) <= length; time.Sleep(time.Second) {
-				a.Check("main.slow", began, time.Now(), func() string { return "frames" })
+				a.Check("main.slow", began, time.Now(), "frames")
 			}
 		}
 	})

@@ -187,7 +187,7 @@ func (w *Worker) look(asks chan<- *fnpb.InstructionRequest, now time.Time) {
 		if w.alarms[step] == nil {
 			w.alarms[step] = new(status.Alarm)
 		}
-		w.alarms[step].Check(step, s.since, now, s.stack.String)
+		w.alarms[step].Check(step, s.since, now, s.stack.String())
 	}
 }
 

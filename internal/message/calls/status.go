@@ -90,7 +90,7 @@ func (p *Pool[Tag]) watchCalls() {
 		now, latest := time.Now(), ""
 		if s := p.slowCalls(now); s.cohort != nil && now.Sub(s.began) >= status.LongCall-checkEvery {
 			latest = s.stack()
-			alarm.Check(p.config.Step.Step, s.began, now, func() string { return latest })
+			alarm.Check(p.config.Step.Step, s.began, now, latest)
 		}
 		mu.Lock()
 		stack = latest
